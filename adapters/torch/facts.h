@@ -1,4 +1,4 @@
-// What holds for every call of an op on CUDA. plan/table.cpp has the rows.
+// What holds for every call of an op on CUDA. The files of plan/ have the rows.
 #pragma once
 
 #include "compat/dispatcher.h"

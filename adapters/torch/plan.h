@@ -45,6 +45,9 @@ class Plan {
   // `models` are what a `meta` or a CPU kernel returned. The op's rules correct them.
   Plan(const OpFacts &op, Arguments arguments, Arguments models);
 
+  // For a rule that serves several overloads. None if this one has no such argument.
+  const c10::IValue &named(Arguments arguments, std::string_view name) const;
+
   // For `Rules::allocate`, in CUDA's order. Results that are left out follow, and temporaries that
   // are left over are then freed, latest first.
   void add_results(size_t count = SIZE_MAX);
@@ -56,6 +59,7 @@ class Plan {
   // What the op returns, allocated but not computed.
   torch::jit::Stack make_results(DeviceIndex index) const;
 
+  const OpFacts &op;
   c10::SmallVector<Result, 2> results;  // Those that are defined.
 
  private:

@@ -1,5 +1,6 @@
 #include "host.h"
 
+#include <c10/core/CPUAllocator.h>
 #include <sys/sysinfo.h>
 
 #include "compat/tensors.h"

@@ -1,5 +1,6 @@
 #include "plan.h"
 
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <c10/util/strides.h>
@@ -58,7 +59,7 @@ c10::Storage device_storage(c10::DataPtr block, size_t size_bytes) {
   return {c10::Storage::use_byte_size_t(), size_bytes, std::move(block), device_allocator(), true};
 }
 
-Plan::Plan(const OpFacts &op, Arguments arguments, Arguments models) {
+Plan::Plan(const OpFacts &op, Arguments arguments, Arguments models) : op(op) {
   size_t position = 0;
   for (const c10::IValue &value : models) {
     returned_.push_back(map_tensors(value, [&](const at::Tensor &model) {
@@ -72,6 +73,12 @@ Plan::Plan(const OpFacts &op, Arguments arguments, Arguments models) {
   if (op.allocate) op.allocate(arguments, *this);
   add_results();
   for (size_t block = block_count_; block-- > results.size();) free_temporary(block);
+}
+
+const c10::IValue &Plan::named(Arguments arguments, std::string_view name) const {
+  static const c10::IValue none;
+  const std::optional<int> position = op.handle.schema().argumentIndexWithName(name);
+  return position ? arguments[*position] : none;
 }
 
 void Plan::add_results(size_t count) {
@@ -124,6 +131,12 @@ std::array<KeptPlan, 2> &places_for(uint64_t hash) {
   return places[hash >> (64 - kPlaceBits)];
 }
 
+int64_t global_settings() {
+  const at::Context &context = at::globalContext();
+  return int64_t(c10::get_default_dtype_as_scalartype()) << 2 |
+         context.deterministicAlgorithms() << 1 | context.userEnabledCuDNN();
+}
+
 }  // namespace
 
 // CUDA must wait for the device before it can size a result by values. Nothing is known of what
@@ -131,7 +144,7 @@ std::array<KeptPlan, 2> &places_for(uint64_t hash) {
 Signature::Signature(const OpFacts &op, Arguments arguments)
     : op_(op),
       arguments_(arguments),
-      words_{reinterpret_cast<intptr_t>(&op), int64_t(c10::get_default_dtype_as_scalartype())},
+      words_{reinterpret_cast<intptr_t>(&op), global_settings()},
       is_complete_(op.waits ? !op.waits(arguments) || (op.meta && !(op.traits & kHostIndices))
                             : op.is_aten() && !op.handle.hasTag(at::Tag::dynamic_output_shape)) {
   for (const c10::IValue &argument : arguments) add(argument);

@@ -1,22 +1,13 @@
-// The facts and rules of ATen's ops. An op has all that its rows give, in each of its overloads.
+// The table of ATen's ops: their traits, and how the rows of this folder's files are merged.
 #include <unordered_map>
 #include <unordered_set>
 
-#include "checks.h"
-#include "layouts.h"
-#include "temporaries.h"
+#include "rules.h"
 
 namespace ferrule {
 namespace {
 
-using namespace checks;
-
-struct Row {
-  std::initializer_list<std::string_view> names;
-  Rules rules;
-};
-
-const Row kRows[] = {
+const RuleSet traits({
     {{"mm", "addmm", "addmm_", "_addmm_activation", "bmm", "baddbmm", "baddbmm_", "addbmm",
       "addbmm_", "addmv", "addmv_", "dot", "vdot"},
      {kBlas | kWidens}},
@@ -65,92 +56,7 @@ const Row kRows[] = {
     {{"sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "all", "any", "topk",
       "linalg_vector_norm", "_softmax", "_log_softmax", "addcmul"},
      {kRegular}},
-
-    {{"_local_scalar_dense", "nonzero", "masked_select", "bincount", "_unique", "_unique2",
-      "unique_dim", "unique_consecutive", "unique_dim_consecutive"},
-     {.waits = always}},
-    {{"_linalg_eigh", "linalg_eig", "_linalg_svd"}, {.waits = unless_empty}},
-    {{"histc"}, {.waits = unless_told_range}},
-    {{"segment_reduce"}, {.waits = to_check_lengths}},
-    {{"equal"}, {.waits = unless_shapes_tell}},
-    {{"repeat_interleave"}, {.waits = unless_told_size}},
-    {{"index"}, {.waits = for_a_mask}},
-    {{"_index_put_impl_"}, {.waits = for_a_mask_unless_filling}},
-
-    {{"convolution", "_convolution"}, {.lay_out = layouts::convolution<0>}},
-    {{"convolution_backward"}, {.lay_out = layouts::convolution<1>}},
-    {{"native_group_norm", "channel_shuffle", "_adaptive_avg_pool2d"},
-     {.lay_out = layouts::in_format_of<0>}},
-    {{"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update",
-      "_batch_norm_no_update"},
-     {.lay_out = layouts::like<0>}},
-    {{"binary_cross_entropy_backward"}, {.lay_out = layouts::like<1>}},
-    {{"binary_cross_entropy"}, {.lay_out = layouts::in_unreduced_storage}},
-    {{"max_pool3d_with_indices"}, {.lay_out = layouts::pooled_3d<0>}},
-    {{"max_pool3d_with_indices_backward"}, {.lay_out = layouts::pooled_3d<1>}},
-    {{"native_group_norm_backward", "native_batch_norm_backward", "batch_norm_backward",
-      "_adaptive_avg_pool2d_backward"},
-     {.lay_out = layouts::in_format_of<1>}},
-    {{"reflection_pad2d", "reflection_pad2d_backward", "replication_pad2d_backward",
-      "replication_pad3d_backward"},
-     {.lay_out = layouts::row_major}},
-
-    {{"sort"}, {.allocate = temporaries::sort}},
-    {{"cumsum", "cumprod"}, {.allocate = temporaries::input_copy}},
-
-    {{"mm", "addmm", "addmm_", "_addmm_activation", "addbmm", "addbmm_"},
-     {.check = lacks<is_integral, "addmm_cuda", 2>}},
-    {{"bmm", "baddbmm", "baddbmm_"}, {.check = lacks<is_integral, "baddbmm_cuda", 2>}},
-    {{"addmv", "addmv_"}, {.check = lacks<is_integral, "addmv_impl_cuda", 2>}},
-    {{"dot", "vdot"}, {.check = lacks<is_integral, "dot", 2>}},
-    {{"convolution", "_convolution"}, {.check = lacks<is_integral, "slow_conv2d_cuda", 2>}},
-    {{"avg_pool2d"}, {.check = lacks<is_integral, "avg_pool2d_out_cuda_frame">}},
-    {{"avg_pool3d"}, {.check = lacks<is_integral, "avg_pool3d_out_cuda">}},
-    {{"max_pool2d_with_indices"},
-     {.check = lacks<is_integral, "max_pool2d_with_indices_out_cuda_frame">}},
-    {{"max_pool3d_with_indices"},
-     {.check = lacks<is_integral, "max_pool3d_with_indices_out_frame">}},
-    {{"upsample_bilinear2d", "_upsample_bilinear2d_aa"},
-     {.check = lacks<is_integral, "upsample_bilinear2d_out_frame">}},
-    {{"upsample_bicubic2d", "_upsample_bicubic2d_aa"},
-     {.check = lacks<is_integral, "upsample_bicubic2d_out_frame">}},
-    {{"igamma", "igamma_"}, {.check = lacks<is_narrow, "igamma_cuda", 2>}},
-    {{"igammac", "igammac_"}, {.check = lacks<is_narrow, "igammac_cuda", 2>}},
-    {{"angle"}, {.check = compat::kHasNarrowKernels ? nullptr : lacks<is_narrow, "angle_cuda">}},
-    {{"histc"}, {.check = check_histc}},
-    {{"scatter_reduce", "scatter_reduce_"}, {.check = check_scatter_reduce}},
-    {{"native_layer_norm"}, {.check = check_parameter_dtypes<2>}},
-    {{"native_group_norm"}, {.check = check_parameter_dtypes<1>}},
-    {{"_fft_r2c", "_fft_c2c"}, {.check = check_fft<false>}},
-    {{"_fft_c2r"}, {.check = check_fft<true>}},
-    {{"_fused_adam_", "_fused_adamw_"}, {.check = check_fused_step<5>}},
-    {{"_fused_sgd_", "_fused_adagrad_"}, {.check = check_fused_step<3>}},
-
-    {{"avg_pool3d_backward"}, {.check = unordered<"avg_pool3d_backward_cuda">}},
-    {{"_adaptive_avg_pool2d_backward"}, {.check = unordered<"adaptive_avg_pool2d_backward_cuda">}},
-    {{"_adaptive_avg_pool3d_backward"}, {.check = unordered<"adaptive_avg_pool3d_backward_cuda">}},
-    {{"adaptive_max_pool2d_backward"}, {.check = unordered<"adaptive_max_pool2d_backward_cuda">}},
-    {{"fractional_max_pool2d_backward"},
-     {.check = unordered<"fractional_max_pool2d_backward_cuda">}},
-    {{"fractional_max_pool3d_backward"},
-     {.check = unordered<"fractional_max_pool3d_backward_cuda">}},
-    {{"upsample_linear1d_backward"}, {.check = unordered<"upsample_linear1d_backward_out_cuda">}},
-    {{"upsample_bilinear2d_backward"},
-     {.check = unordered<"upsample_bilinear2d_backward_out_cuda">}},
-    {{"upsample_bicubic2d_backward"}, {.check = unordered<"upsample_bicubic2d_backward_out_cuda">}},
-    {{"upsample_trilinear3d_backward"},
-     {.check = unordered<"upsample_trilinear3d_backward_out_cuda">}},
-    {{"reflection_pad1d_backward"}, {.check = unordered<"reflection_pad1d_backward_out_cuda">}},
-    {{"reflection_pad3d_backward"}, {.check = unordered<"reflection_pad3d_backward_out_cuda">}},
-    {{"grid_sampler_2d_backward"}, {.check = unordered<"grid_sampler_2d_backward_cuda">}},
-    {{"grid_sampler_3d_backward"}, {.check = unordered<"grid_sampler_3d_backward_cuda">}},
-    {{"_ctc_loss_backward"}, {.check = unordered<"ctc_loss_backward_gpu">}},
-    {{"put_"}, {.check = unordered<"put_">}},
-    {{"bincount"}, {.check = check_bincount}},
-    {{"median", "nanmedian"}, {.check = check_median}},
-    {{"nll_loss2d_forward"}, {.check = check_nll_loss2d}},
-    {{"_embedding_bag_dense_backward"}, {.check = check_embedding_bag_backward}},
-};
+});
 
 // A gradient is a sum over all that an element fed, and most of the CPU's kernels keep that in the
 // tensor's own dtype. So a backward op is widened unless it is known not to need it.
@@ -170,27 +76,28 @@ bool may_sum_narrowly(std::string_view name) {
   return end != name.npos && !kSafe.contains(name.substr(0, end));
 }
 
-Rules rules_of(std::string_view name) {
-  static const auto table = [] {
-    std::unordered_map<std::string_view, Rules> merged;
-    for (const auto &[names, given] : kRows) {
-      for (const std::string_view each : names) {
-        Rules &rules = merged[each];
-        rules.traits |= given.traits;
-        if (given.check) rules.check = given.check;
-        if (given.waits) rules.waits = given.waits;
-        if (given.lay_out) rules.lay_out = given.lay_out;
-        if (given.allocate) rules.allocate = given.allocate;
-      }
-    }
-    return merged;
-  }();
+void merge(Rules &rules, const Rules &given) {
+  rules.traits |= given.traits;
+  if (given.check) rules.check = given.check;
+  if (given.waits) rules.waits = given.waits;
+  if (given.lay_out) rules.lay_out = given.lay_out;
+  if (given.allocate) rules.allocate = given.allocate;
+}
+
+std::unordered_multimap<std::string_view, Rules> &rows() {
+  static std::unordered_multimap<std::string_view, Rules> all;
+  return all;
+}
+
+Rules rules_of(const c10::OperatorName &op) {
   constexpr std::string_view kPrefix = "aten::";
+  std::string_view name = op.name;
   const bool is_aten = name.starts_with(kPrefix);
   if (is_aten) name.remove_prefix(kPrefix.size());
-  const auto row = table.find(name);
-  Rules rules = row == table.end() ? Rules() : row->second;
-  if (is_aten && may_sum_narrowly(name)) rules.traits |= kWidens;
+  Rules rules{is_aten && may_sum_narrowly(name) ? uint32_t{kWidens} : 0};
+  for (const std::string &key : {std::string(name), c10::str(name, '.', op.overload_name)}) {
+    for (auto [row, end] = rows().equal_range(key); row != end; ++row) merge(rules, row->second);
+  }
   return rules;
 }
 
@@ -222,8 +129,14 @@ bool touches_elements(const OpFacts &op) {
 
 }  // namespace
 
+RuleSet::RuleSet(std::initializer_list<Row> given) noexcept {
+  for (const auto &[names, rules] : given) {
+    for (const std::string_view name : names) rows().emplace(name, rules);
+  }
+}
+
 OpFacts::OpFacts(c10::OperatorHandle op, uint32_t given_traits)
-    : Rules(rules_of(op.operator_name().name)), handle(std::move(op)) {
+    : Rules(rules_of(op.operator_name())), handle(std::move(op)) {
   traits |= given_traits;
   const c10::FunctionSchema &schema = handle.schema();
   for (const c10::Argument &each : schema.arguments())

@@ -1,13 +1,11 @@
-// The strides of results on CUDA, where the CPU's kernel or a translation would choose others.
-#pragma once
+// The strides of layers' results on CUDA, where the CPU's kernel or a translation would choose
+// others.
+#include "rules.h"
 
-#include "plan.h"
+namespace ferrule::layers {
+namespace {
 
-namespace ferrule::layouts {
-
-inline void row_major(Arguments, size_t, Layout &layout) {
-  layout.restride(at::MemoryFormat::Contiguous);
-}
+void row_major(Arguments, size_t, Layout &layout) { layout.restride(at::MemoryFormat::Contiguous); }
 
 // The first result is channels-last if that argument is.
 template <size_t kModel>
@@ -22,7 +20,7 @@ void like(Arguments arguments, size_t result, Layout &layout) {
 }
 
 // The kernel makes a loss for each element, and then shrinks that to their sum.
-inline void in_unreduced_storage(Arguments arguments, size_t, Layout &layout) {
+void in_unreduced_storage(Arguments arguments, size_t, Layout &layout) {
   layout.storage_bytes = std::max(layout.storage_bytes, arguments[0].toTensor().nbytes());
 }
 
@@ -44,4 +42,25 @@ void convolution(Arguments arguments, size_t result, Layout &layout) {
   layout.restride(has_format ? format : at::MemoryFormat::Contiguous);
 }
 
-}  // namespace ferrule::layouts
+const RuleSet rules({
+    {{"convolution", "_convolution"}, {.lay_out = convolution<0>}},
+    {{"convolution_backward"}, {.lay_out = convolution<1>}},
+    {{"native_group_norm", "channel_shuffle", "_adaptive_avg_pool2d"},
+     {.lay_out = in_format_of<0>}},
+    {{"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update",
+      "_batch_norm_no_update"},
+     {.lay_out = like<0>}},
+    {{"binary_cross_entropy_backward"}, {.lay_out = like<1>}},
+    {{"binary_cross_entropy"}, {.lay_out = in_unreduced_storage}},
+    {{"max_pool3d_with_indices"}, {.lay_out = pooled_3d<0>}},
+    {{"max_pool3d_with_indices_backward"}, {.lay_out = pooled_3d<1>}},
+    {{"native_group_norm_backward", "native_batch_norm_backward", "batch_norm_backward",
+      "_adaptive_avg_pool2d_backward"},
+     {.lay_out = in_format_of<1>}},
+    {{"reflection_pad2d", "reflection_pad2d_backward", "replication_pad2d_backward",
+      "replication_pad3d_backward"},
+     {.lay_out = row_major}},
+});
+
+}  // namespace
+}  // namespace ferrule::layers

@@ -1,12 +1,11 @@
-// What CUDA's kernels allocate beside their results.
-#pragma once
+// What CUDA's sorts and scans allocate beside their results.
+#include "rules.h"
 
-#include "plan.h"
-
-namespace ferrule::temporaries {
+namespace ferrule::ordering {
+namespace {
 
 // The kernel reads its input in row-major order.
-inline void input_copy(Arguments arguments, Plan &plan) {
+void input_copy(Arguments arguments, Plan &plan) {
   const at::Tensor &input = arguments[0].toTensor();
   plan.add_results();
   if (!input.is_contiguous()) plan.add_temporary(input.nbytes());
@@ -14,7 +13,7 @@ inline void input_copy(Arguments arguments, Plan &plan) {
 
 // Short rows are sorted in place, starting from a row of positions. A radix sort moves the keys and
 // their positions between two copies; its counters, about 2% more, are left out.
-inline void sort(Arguments arguments, Plan &plan) {
+void sort(Arguments arguments, Plan &plan) {
   constexpr int64_t kLongestInPlace = 4096;
   const at::Tensor &input = arguments[0].toTensor();
   if (!input.dim() || !input.numel()) return;
@@ -25,4 +24,10 @@ inline void sort(Arguments arguments, Plan &plan) {
     plan.add_temporary(input.nbytes() + sizeof(int64_t) * input.numel());
 }
 
-}  // namespace ferrule::temporaries
+const RuleSet rules({
+    {{"sort"}, {.allocate = sort}},
+    {{"cumsum", "cumprod"}, {.allocate = input_copy}},
+});
+
+}  // namespace
+}  // namespace ferrule::ordering

@@ -1,14 +1,13 @@
-// What CUDA refuses, or waits for, though the CPU's kernel would not.
-#pragma once
-
+// What CUDA refuses, though the CPU's kernel would not.
 #include <ATen/Context.h>
 #include <ATen/core/Reduction.h>
 
 #include <bit>
 
-#include "facts.h"
+#include "rules.h"
 
-namespace ferrule::checks {
+namespace ferrule::refusals {
+namespace {
 
 // A string as a template's argument, so that a rule can be one row of the table.
 template <size_t kSize>
@@ -17,9 +16,9 @@ struct Label {
   char text[kSize];
 };
 
-inline bool is_integral(at::ScalarType dtype) { return c10::isIntegralType(dtype, true); }
+bool is_integral(at::ScalarType dtype) { return c10::isIntegralType(dtype, true); }
 
-inline void check_implemented(bool is_implemented, const char *kernel, at::ScalarType dtype) {
+void check_implemented(bool is_implemented, const char *kernel, at::ScalarType dtype) {
   TORCH_CHECK_NOT_IMPLEMENTED(is_implemented, '"', kernel, "\" not implemented for '", dtype, "'");
 }
 
@@ -40,11 +39,7 @@ void unordered(Arguments) {
   at::globalContext().alertNotDeterministic(kKernel.text);
 }
 
-inline bool is_given(const c10::IValue &value) {
-  return value.isTensor() && value.toTensor().defined();
-}
-
-inline void check_histc(Arguments arguments) {
+void check_histc(Arguments arguments) {
   const at::Tensor &input = arguments[0].toTensor();
   TORCH_CHECK(input.scalar_type() != at::kHalf, "HalfTensor is not supported");
   check_implemented(input.scalar_type() != at::kBFloat16 && input.scalar_type() != at::kBool,
@@ -52,11 +47,11 @@ inline void check_histc(Arguments arguments) {
   if (input.is_floating_point()) unordered<"_histc_cuda with floating point input">(arguments);
 }
 
-inline void check_bincount(Arguments arguments) {
+void check_bincount(Arguments arguments) {
   if (is_given(arguments[1])) unordered<"_bincount_cuda">(arguments);
 }
 
-inline void check_median(Arguments arguments) {
+void check_median(Arguments arguments) {
   const bool has_indices = arguments.size() > 2;
   if (!has_indices) return;
   unordered<"median CUDA with indices output">(arguments);
@@ -64,17 +59,17 @@ inline void check_median(Arguments arguments) {
               "CUDA Tensors cannot have more than 25 dimensions");
 }
 
-inline void check_nll_loss2d(Arguments arguments) {
+void check_nll_loss2d(Arguments arguments) {
   if (arguments[3].toInt() == at::Reduction::None) return;
   unordered<"nll_loss2d_forward_out_cuda_template">(arguments);
 }
 
-inline void check_embedding_bag_backward(Arguments arguments) {
+void check_embedding_bag_backward(Arguments arguments) {
   constexpr int64_t kMaxMode = 2;
   if (arguments[7].toInt() == kMaxMode) unordered<"embedding_bag_backward_cuda_max">(arguments);
 }
 
-inline void check_scatter_reduce(Arguments arguments) {
+void check_scatter_reduce(Arguments arguments) {
   const std::string_view reduction = arguments[4].toStringView();
   const at::ScalarType dtype = arguments[0].toTensor().scalar_type();
   check_implemented(dtype != at::kBool || reduction == "sum" || !arguments[2].toTensor().numel(),
@@ -127,40 +122,60 @@ void check_fused_step(Arguments arguments) {
   }
 }
 
-inline bool always(Arguments) { return true; }
+const RuleSet rules({
+    {{"mm", "addmm", "addmm_", "_addmm_activation", "addbmm", "addbmm_"},
+     {.check = lacks<is_integral, "addmm_cuda", 2>}},
+    {{"bmm", "baddbmm", "baddbmm_"}, {.check = lacks<is_integral, "baddbmm_cuda", 2>}},
+    {{"addmv", "addmv_"}, {.check = lacks<is_integral, "addmv_impl_cuda", 2>}},
+    {{"dot", "vdot"}, {.check = lacks<is_integral, "dot", 2>}},
+    {{"convolution", "_convolution"}, {.check = lacks<is_integral, "slow_conv2d_cuda", 2>}},
+    {{"avg_pool2d"}, {.check = lacks<is_integral, "avg_pool2d_out_cuda_frame">}},
+    {{"avg_pool3d"}, {.check = lacks<is_integral, "avg_pool3d_out_cuda">}},
+    {{"max_pool2d_with_indices"},
+     {.check = lacks<is_integral, "max_pool2d_with_indices_out_cuda_frame">}},
+    {{"max_pool3d_with_indices"},
+     {.check = lacks<is_integral, "max_pool3d_with_indices_out_frame">}},
+    {{"upsample_bilinear2d", "_upsample_bilinear2d_aa"},
+     {.check = lacks<is_integral, "upsample_bilinear2d_out_frame">}},
+    {{"upsample_bicubic2d", "_upsample_bicubic2d_aa"},
+     {.check = lacks<is_integral, "upsample_bicubic2d_out_frame">}},
+    {{"igamma", "igamma_"}, {.check = lacks<is_narrow, "igamma_cuda", 2>}},
+    {{"igammac", "igammac_"}, {.check = lacks<is_narrow, "igammac_cuda", 2>}},
+    {{"angle"}, {.check = compat::kHasNarrowKernels ? nullptr : lacks<is_narrow, "angle_cuda">}},
+    {{"histc"}, {.check = check_histc}},
+    {{"scatter_reduce", "scatter_reduce_"}, {.check = check_scatter_reduce}},
+    {{"native_layer_norm"}, {.check = check_parameter_dtypes<2>}},
+    {{"native_group_norm"}, {.check = check_parameter_dtypes<1>}},
+    {{"_fft_r2c", "_fft_c2c"}, {.check = check_fft<false>}},
+    {{"_fft_c2r"}, {.check = check_fft<true>}},
+    {{"_fused_adam_", "_fused_adamw_"}, {.check = check_fused_step<5>}},
+    {{"_fused_sgd_", "_fused_adagrad_"}, {.check = check_fused_step<3>}},
 
-inline bool unless_empty(Arguments arguments) { return arguments[0].toTensor().numel(); }
+    {{"avg_pool3d_backward"}, {.check = unordered<"avg_pool3d_backward_cuda">}},
+    {{"_adaptive_avg_pool2d_backward"}, {.check = unordered<"adaptive_avg_pool2d_backward_cuda">}},
+    {{"_adaptive_avg_pool3d_backward"}, {.check = unordered<"adaptive_avg_pool3d_backward_cuda">}},
+    {{"adaptive_max_pool2d_backward"}, {.check = unordered<"adaptive_max_pool2d_backward_cuda">}},
+    {{"fractional_max_pool2d_backward"},
+     {.check = unordered<"fractional_max_pool2d_backward_cuda">}},
+    {{"fractional_max_pool3d_backward"},
+     {.check = unordered<"fractional_max_pool3d_backward_cuda">}},
+    {{"upsample_linear1d_backward"}, {.check = unordered<"upsample_linear1d_backward_out_cuda">}},
+    {{"upsample_bilinear2d_backward"},
+     {.check = unordered<"upsample_bilinear2d_backward_out_cuda">}},
+    {{"upsample_bicubic2d_backward"}, {.check = unordered<"upsample_bicubic2d_backward_out_cuda">}},
+    {{"upsample_trilinear3d_backward"},
+     {.check = unordered<"upsample_trilinear3d_backward_out_cuda">}},
+    {{"reflection_pad1d_backward"}, {.check = unordered<"reflection_pad1d_backward_out_cuda">}},
+    {{"reflection_pad3d_backward"}, {.check = unordered<"reflection_pad3d_backward_out_cuda">}},
+    {{"grid_sampler_2d_backward"}, {.check = unordered<"grid_sampler_2d_backward_cuda">}},
+    {{"grid_sampler_3d_backward"}, {.check = unordered<"grid_sampler_3d_backward_cuda">}},
+    {{"_ctc_loss_backward"}, {.check = unordered<"ctc_loss_backward_gpu">}},
+    {{"put_"}, {.check = unordered<"put_">}},
+    {{"bincount"}, {.check = check_bincount}},
+    {{"median", "nanmedian"}, {.check = check_median}},
+    {{"nll_loss2d_forward"}, {.check = check_nll_loss2d}},
+    {{"_embedding_bag_dense_backward"}, {.check = check_embedding_bag_backward}},
+});
 
-inline bool unless_shapes_tell(Arguments arguments) {
-  return unless_empty(arguments) &&
-         arguments[0].toTensor().sizes() == arguments[1].toTensor().sizes();
-}
-
-inline bool unless_told_range(Arguments arguments) {
-  return unless_empty(arguments) &&
-         arguments[2].toScalar().toDouble() == arguments[3].toScalar().toDouble();
-}
-
-inline bool to_check_lengths(Arguments arguments) {
-  return is_given(arguments[2]) && !arguments[6].toBool();
-}
-
-inline bool unless_told_size(Arguments arguments) { return arguments[1].isNone(); }
-
-// A mask on the device is turned into indices, whose count the host needs.
-inline bool for_a_mask(Arguments arguments) {
-  return std::ranges::any_of(tensors_in(arguments[1]), [](const at::Tensor *index) {
-    return !index->is_cpu() &&
-           (index->scalar_type() == at::kBool || index->scalar_type() == at::kByte);
-  });
-}
-
-// CUDA serves `tensor[mask] = number` with masked_fill_, which needs no count.
-inline bool for_a_mask_unless_filling(Arguments arguments) {
-  const at::Tensor &value = arguments[2].toTensor();
-  const bool fills = !arguments[3].toBool() && tensors_in(arguments[1]).size() == 1 &&
-                     value.is_cpu() && value.numel() == 1;
-  return !fills && for_a_mask(arguments);
-}
-
-}  // namespace ferrule::checks
+}  // namespace
+}  // namespace ferrule::refusals
