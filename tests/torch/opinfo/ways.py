@@ -15,32 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import compare
 import torch
+from observing import allocations, forget_allocations, in_other_layouts, layout_of
 from torch.utils._pytree import tree_leaves
 from worker import database, select
 
 SAMPLE_COUNTS = {torch.float32: 4, torch.bfloat16: 1, torch.int64: 1}
-
-
-def reversed_in_memory(tensor):
-    order = list(reversed(range(tensor.dim())))
-    return tensor.permute(order).contiguous().permute(order)
-
-
-def channels_last(tensor):
-    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() > 3 else tensor
-
-
-def with_gaps(tensor):
-    return torch.stack([tensor, tensor], -1)[..., 0]
-
-
-def rearranged(arguments, arrange):
-    def change(value):
-        if not compare.is_tensor(value) or value.layout != torch.strided:
-            return value
-        return arrange(value.detach()).requires_grad_(value.requires_grad)
-
-    return compare.map_arguments(change, arguments)
 
 
 def calls_of(entry):
@@ -56,23 +35,7 @@ def calls_of(entry):
         for number, call in enumerate(calls[:count]):
             yield f"{dtype} {number}", call
         if dtype == torch.float32 and calls:
-            call = max(calls, key=lambda call: sum(size > 1 for size in shape_of(call[0][0])))
-            yield "reversed", rearranged(call, reversed_in_memory)
-            yield "with gaps", rearranged(call, with_gaps)
-            if len(shape_of(call[0][0])) > 3:
-                yield "channels last", rearranged(call, channels_last)
-
-
-def shape_of(value):
-    return value.shape if compare.is_tensor(value) else ()
-
-
-def layout_of(tensor):
-    if tensor.layout != torch.strided:
-        return f"{tensor.layout} {list(tensor.shape)}"
-    place = f"at {tensor.storage_offset()} of {tensor.untyped_storage().nbytes()} bytes"
-    strides = list(tensor.stride()) if tensor.numel() else "any strides"
-    return f"{tensor.dtype} {list(tensor.shape)} by {strides} {place}"
+            yield from in_other_layouts(calls)
 
 
 def evaluate(entry, args, kwargs):
@@ -94,20 +57,8 @@ def capture(*call):
         graph.capture_end()
 
 
-def allocations():
-    """A size for each allocation, and for each free, minus the place of its allocation."""
-    events, places = [], {}
-    for event in torch.cuda.memory._snapshot()["device_traces"][0]:
-        if event["action"] == "alloc":
-            events.append(event["size"])
-            places[event["addr"]] = len(events)
-        elif event["action"] == "free_requested" and event["addr"] in places:
-            events.append(-places.pop(event["addr"]))
-    return events
-
-
 def observe(way, *call):
-    torch.cuda.memory._record_memory_history(context=None, clear_history=True)
+    forget_allocations()
     try:
         graph, results = capture(*call) if way == "captured" else (None, evaluate(*call))
         seen = {"allocations": allocations(), "layouts": list(map(layout_of, results))}
