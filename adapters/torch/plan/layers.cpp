@@ -30,33 +30,14 @@ void pooled_3d(Arguments arguments, size_t, Layout &layout) {
   (layout.sizes.size() == 5 ? in_format_of<kModel> : row_major)(arguments, 0, layout);
 }
 
-// With cuDNN, either the input or the weight passes on channels-last.
-template <size_t kInput>
-void convolution(Arguments arguments, size_t result, Layout &layout) {
-  constexpr size_t kBiasGradient = 2;
-  at::MemoryFormat format = arguments[kInput].toTensor().suggest_memory_format();
-  if (format == at::MemoryFormat::Contiguous) {
-    format = arguments[kInput + 1].toTensor().suggest_memory_format();
-  }
-  const bool has_format = result != kBiasGradient && layout.dtype != at::kDouble;
-  layout.restride(has_format ? format : at::MemoryFormat::Contiguous);
-}
-
 const RuleSet rules({
-    {{"convolution", "_convolution"}, {.lay_out = convolution<0>}},
-    {{"convolution_backward"}, {.lay_out = convolution<1>}},
     {{"native_group_norm", "channel_shuffle", "_adaptive_avg_pool2d"},
      {.lay_out = in_format_of<0>}},
-    {{"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update",
-      "_batch_norm_no_update"},
-     {.lay_out = like<0>}},
     {{"binary_cross_entropy_backward"}, {.lay_out = like<1>}},
     {{"binary_cross_entropy"}, {.lay_out = in_unreduced_storage}},
     {{"max_pool3d_with_indices"}, {.lay_out = pooled_3d<0>}},
     {{"max_pool3d_with_indices_backward"}, {.lay_out = pooled_3d<1>}},
-    {{"native_group_norm_backward", "native_batch_norm_backward", "batch_norm_backward",
-      "_adaptive_avg_pool2d_backward"},
-     {.lay_out = in_format_of<1>}},
+    {{"native_group_norm_backward", "_adaptive_avg_pool2d_backward"}, {.lay_out = in_format_of<1>}},
     {{"reflection_pad2d", "reflection_pad2d_backward", "replication_pad2d_backward",
       "replication_pad3d_backward"},
      {.lay_out = row_major}},
