@@ -7,6 +7,7 @@
 namespace ferrule {
 
 using Arguments = c10::ArrayRef<c10::IValue>;
+using Tensors = c10::ArrayRef<const at::Tensor *>;
 
 enum OpTrait : uint32_t {
   // All tensors must be on the device. Without this, so must all but 0-d CPU inputs.
@@ -62,6 +63,13 @@ struct Rules {
   void (*lay_out)(Arguments, size_t result, Layout &) = nullptr;
   // Allocates and frees what CUDA's kernel would. Without it there are only the results, in order.
   void (*allocate)(Arguments, Plan &) = nullptr;
+  // A quick look at a call's tensors, which keeps an op that has `check`, `lay_out` or `allocate`
+  // on its fast path. For a `kRegular` op, true says that dtypes and flags alone decide whether
+  // those rules matter. For one that works in place, it says that they do not.
+  bool (*is_simple)(Tensors) = nullptr;
+  // Any state of the process that the rules read, other than the default dtype and the switches for
+  // deterministic algorithms and cuDNN. Plans are kept apart by it.
+  int64_t (*settings)() = nullptr;
 };
 
 // An op's rows, merged, and what follows from its schema.

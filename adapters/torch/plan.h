@@ -48,11 +48,28 @@ class Plan {
   // For a rule that serves several overloads. None if this one has no such argument.
   const c10::IValue &named(Arguments arguments, std::string_view name) const;
 
-  // For `Rules::allocate`, in CUDA's order. Results that are left out follow, and temporaries that
-  // are left over are then freed, latest first.
+  // For `Rules::allocate`, in CUDA's order; plan/temporaries.h builds on these. Results that are
+  // left out follow, and temporaries that are left over are then freed, latest first.
   void add_results(size_t count = SIZE_MAX);
   size_t add_temporary(size_t size_bytes);
   void free_temporary(size_t temporary);
+
+  // A tensor without elements, whose block is freed when it and its views are gone.
+  at::Tensor temporary(const Layout &layout);
+
+  // Allocates one result, unless it has been, and returns its like. In a form that works in place
+  // or takes out=, that is the argument. Undefined if the op returns no such tensor.
+  at::Tensor result(size_t position = 0);
+
+  // Makes a temporary, or a view of one, the result, which takes its layout if it has its shape.
+  // In an out= form the argument takes its place.
+  void keep(const at::Tensor &temporary, size_t position = 0);
+
+  // Has `action` run at this point of each call, for memory that outlives the call.
+  void add_action(void (*action)(DeviceIndex));
+
+  // Whether it does anything but allocate the results in order.
+  bool has_temporaries() const;
 
   Blocks allocate(DeviceIndex index) const;
 
@@ -60,16 +77,21 @@ class Plan {
   torch::jit::Stack make_results(DeviceIndex index) const;
 
   const OpFacts &op;
+  const fe_device_info &card;
   c10::SmallVector<Result, 2> results;  // Those that are defined.
 
  private:
   struct Step {
     size_t block;
-    std::optional<size_t> size_bytes;  // None frees it.
+    std::optional<size_t> size_bytes;       // None frees it.
+    void (*action)(DeviceIndex) = nullptr;  // Takes the place of both.
   };
 
+  bool is_added(size_t block) const;
+
   c10::SmallVector<Step, 2> steps_;
-  size_t added_count_ = 0, block_count_;
+  size_t block_count_;
+  Arguments arguments_;                        // Only while the rules run.
   c10::SmallVector<c10::IValue, 2> returned_;  // With every tensor undefined.
 };
 
@@ -84,11 +106,15 @@ class Signature {
   // The plan for what the kernel returned, which is kept unless values had a say in it.
   std::shared_ptr<Plan> make_plan(Arguments models) const;
 
+  // For an op that only writes to its arguments. Null if they are bad, which its kernel will say.
+  std::shared_ptr<Plan> plan_temporaries() const;
+
   // A guess, from its hash alone.
   bool has_come_before() const;
 
  private:
   void add(const c10::IValue &value);
+  std::shared_ptr<Plan> kept_plan() const;
 
   const OpFacts &op_;
   Arguments arguments_;

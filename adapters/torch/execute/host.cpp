@@ -37,6 +37,7 @@ bool needs_plan(const Op &op, const Signature &signature, Arguments results) {
 }  // namespace
 
 void CallKind::add(Arguments arguments) {
+  if (bits_ && op_.is_simple && !op_.is_simple(tensors_in(arguments))) bits_ = 0;
   for (size_t i = 0; bits_ && i < arguments.size(); i++) {
     const c10::IValue &value = arguments[i];
     const at::Tensor *last = nullptr;  // A list may be long, and its length makes no difference.
@@ -56,7 +57,8 @@ void CallKind::add(Arguments arguments) {
 }
 
 // The CPU converts an input before it lays out the result, which changes the strides of one with
-// gaps. A widened op's result comes after all its kernel's scratch.
+// gaps. A widened op's result comes after all its kernel's scratch. Rules cut short a call that has
+// no elements, so it does not speak for others.
 void CallKind::learn(Arguments arguments, const Plan &plan) const {
   uint64_t turns = 0;
   for (const Plan::Result &result : plan.results) {
@@ -67,8 +69,9 @@ void CallKind::learn(Arguments arguments, const Plan &plan) const {
   const auto is_widened = [&](at::ScalarType dtype) {
     return dtype == at::kComplexHalf || (op_.traits & kWidens && is_narrow(dtype));
   };
-  if (!turns || is_widened(plan.results[0].layout.dtype)) return;
+  if (!turns || plan.has_temporaries() || is_widened(plan.results[0].layout.dtype)) return;
   for (const at::Tensor *input : tensors_in(arguments)) {
+    if (op_.is_simple && !input->numel()) return;
     const bool is_kept =
         input->is_floating_point() && input->scalar_type() == plan.results[0].layout.dtype;
     if (is_widened(input->scalar_type()) || (!is_kept && !input->is_non_overlapping_and_dense()))

@@ -29,6 +29,10 @@ void drop_unused_factors(const c10::FunctionSchema &schema, torch::jit::Stack &s
   }
 }
 
+void allocate_temporaries(const Op &op, DeviceIndex index, Arguments arguments) {
+  if (const auto plan = Signature(op, arguments).plan_temporaries()) plan->allocate(index);
+}
+
 }  // namespace
 
 Op::Op(c10::OperatorHandle op, c10::DispatchKey key, uint32_t given_traits,
@@ -46,7 +50,7 @@ Op::Op(c10::OperatorHandle op, c10::DispatchKey key, uint32_t given_traits,
   if (substitute_.isValid() && !(given_traits & kWidens)) traits &= ~kWidens;
   const bool is_pointwise = is_aten() && handle.hasTag(at::Tag::pointwise);
   if (is_pointwise && key == kDispatchKey && !substitute_.isValid()) traits |= kRegular;
-  if (!(traits & kHasResults) || lay_out || allocate) traits &= ~kRegular;
+  if (!(traits & kHasResults) || ((lay_out || allocate) && !is_simple)) traits &= ~kRegular;
   if (traits & kRegular) known_kinds = std::vector<std::atomic<uint64_t>>(16);
   for (size_t i = 0; i < schema.arguments().size(); i++) {
     c10::TypePtr type = schema.arguments()[i].type();
@@ -59,13 +63,18 @@ void Op::call(torch::jit::Stack &stack) const {
   const Arguments arguments = torch::jit::last(stack, uses.size());
   const DeviceIndex index = common_device(*this, arguments);
   if (check) check(arguments);
-  if (allocate && !(traits & kHasResults)) Plan(*this, arguments, {}).allocate(index);
+  // An out= has its shape only afterwards. What works in place must run out of memory first.
+  const bool writes_only = allocate && !(traits & kHasResults);
+  const bool takes_out = writes_only && handle.schema().arguments().back().is_out();
+  if (writes_only && !takes_out && !(is_simple && is_simple(tensors_in(arguments))))
+    allocate_temporaries(*this, index, arguments);
   std::optional<torch::jit::Stack> results;
   if (translation_) results = translated::run(*this, *translation_, index, arguments);
   if (!results) {
     if (waits && waits(arguments)) note_synchronization();
     results = (capturing_graph(index) ? capture : run_on_host)(*this, index, arguments);
   }
+  if (takes_out) allocate_temporaries(*this, index, arguments);
   if (traits & kBlas) hold_blas_workspace(index);
   torch::jit::drop(stack, uses.size());
   for (c10::IValue &result : *results) stack.push_back(std::move(result));
@@ -76,8 +85,8 @@ bool Op::is_plain() const {
   const uint32_t served = kOneDevice | kStructured | kWidensComplex | kOverwrites | kRegular |
                           kHasResults |
                           (traits & kBlas ? kBlas | kWidens | kProduct | kAddedProduct : 0);
-  return !translated::is_linked() && !(traits & ~served) && (!check || traits & kBlas) && !waits &&
-         !allocate && !substitute_.isValid() &&
+  return !translated::is_linked() && !(traits & ~served) && !waits &&
+         (is_simple || (!allocate && (!check || traits & kBlas))) && !substitute_.isValid() &&
          host_keys == c10::DispatchKeySet(c10::DispatchKey::CPU);
 }
 

@@ -26,6 +26,17 @@ struct Survey {
   void add(const auto &, bool) {}
 };
 
+template <typename... Values>
+bool is_simple_call(const Op &op, const Values &...values) {
+  std::array<const at::Tensor *, sizeof...(Values)> tensors;
+  size_t count = 0;
+  const auto add = [&]<typename Value>(const Value &value) {
+    if constexpr (std::is_same_v<Value, at::Tensor>) tensors[count++] = &value;
+  };
+  (add(values), ...);
+  return op.is_simple({tensors.data(), count});
+}
+
 const at::Tensor &lend(HostCall &call, const at::Tensor &tensor) { return call.alias(tensor); }
 
 template <typename Value>
@@ -46,6 +57,8 @@ class Unboxed final : public c10::OperatorKernel {
     Survey survey{op_.traits};
     survey.add(self, kIsInPlace);
     (survey.add(rest, false), ...);
+    if (op_.is_simple && survey.is_ordinary)
+      survey.is_ordinary = is_simple_call(op_, self, rest...);
     uint32_t turns = 0;
     if (!kIsInPlace && survey.is_ordinary) {
       CallKind kind(op_);

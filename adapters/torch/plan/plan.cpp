@@ -8,6 +8,7 @@
 #include <bit>
 
 #include "compat/tensors.h"
+#include "host_call.h"
 
 namespace ferrule {
 
@@ -59,7 +60,34 @@ c10::Storage device_storage(c10::DataPtr block, size_t size_bytes) {
   return {c10::Storage::use_byte_size_t(), size_bytes, std::move(block), device_allocator(), true};
 }
 
-Plan::Plan(const OpFacts &op, Arguments arguments, Arguments models) : op(op) {
+namespace {
+
+const fe_device_info &card_for(Arguments arguments) {
+  for (const at::Tensor *tensor : tensors_in(arguments)) {
+    if (is_on_device(*tensor)) return *fe_device_properties(device_at(tensor->device().index()));
+  }
+  return *fe_device_properties(device_at(-1));
+}
+
+// What a temporary's storage owns in place of memory.
+struct Lease {
+  Plan *plan;  // Null once it is a result.
+  size_t block;
+
+  static void end(void *context) {
+    const std::unique_ptr<Lease> lease(static_cast<Lease *>(context));
+    if (lease->plan) lease->plan->free_temporary(lease->block);
+  }
+};
+
+at::Tensor without_elements(const Layout &layout, c10::DataPtr owned) {
+  return layout.on({c10::Storage::use_byte_size_t(), layout.storage_bytes, std::move(owned)});
+}
+
+}  // namespace
+
+Plan::Plan(const OpFacts &op, Arguments arguments, Arguments models)
+    : op(op), card(card_for(arguments)), arguments_(arguments) {
   size_t position = 0;
   for (const c10::IValue &value : models) {
     returned_.push_back(map_tensors(value, [&](const at::Tensor &model) {
@@ -70,7 +98,11 @@ Plan::Plan(const OpFacts &op, Arguments arguments, Arguments models) : op(op) {
     }));
   }
   block_count_ = results.size();
-  if (op.allocate) op.allocate(arguments, *this);
+  if (op.allocate) {
+    const c10::impl::ExcludeDispatchKeyGuard below_autograd(kAboveKernels);
+    op.allocate(arguments, *this);
+  }
+  arguments_ = {};
   add_results();
   for (size_t block = block_count_; block-- > results.size();) free_temporary(block);
 }
@@ -81,9 +113,16 @@ const c10::IValue &Plan::named(Arguments arguments, std::string_view name) const
   return position ? arguments[*position] : none;
 }
 
+bool Plan::is_added(size_t block) const {
+  return std::ranges::find(steps_, block, &Step::block) != steps_.end();
+}
+
 void Plan::add_results(size_t count) {
-  for (; count && added_count_ < results.size(); count--, added_count_++) {
-    steps_.push_back({added_count_, results[added_count_].layout.storage_bytes});
+  const bool is_first = steps_.empty();  // Spares a long list the search.
+  for (size_t block = 0; count && block < results.size(); block++) {
+    if (!is_first && is_added(block)) continue;
+    steps_.push_back({block, results[block].layout.storage_bytes});
+    count--;
   }
 }
 
@@ -94,11 +133,63 @@ size_t Plan::add_temporary(size_t size_bytes) {
 
 void Plan::free_temporary(size_t temporary) { steps_.push_back({temporary, std::nullopt}); }
 
+at::Tensor Plan::temporary(const Layout &layout) {
+  auto *lease = new Lease{this, add_temporary(layout.storage_bytes)};
+  return without_elements(layout, {nullptr, lease, Lease::end, c10::kMeta});
+}
+
+at::Tensor Plan::result(size_t position) {
+  if (!(op.traits & kHasResults)) {
+    for (size_t i = 0; i < arguments_.size(); i++) {
+      if (op.writes(i) && arguments_[i].isTensor() && !position--) return arguments_[i].toTensor();
+    }
+    return {};
+  }
+  const Result *found = std::ranges::find(results, position, &Result::position);
+  if (found == results.end()) return {};
+  const size_t block = found - results.begin();
+  if (!is_added(block)) steps_.push_back({block, found->layout.storage_bytes});
+  return without_elements(found->layout, {nullptr, c10::kMeta});
+}
+
+void Plan::keep(const at::Tensor &temporary, size_t position) {
+  auto *lease = temporary.storage().data_ptr().cast_context<Lease>(Lease::end);
+  if (!lease || !lease->plan) return;
+  Step &step = *std::ranges::find(steps_, lease->block, &Step::block);
+  if (!(op.traits & kHasResults)) {
+    step.size_bytes.reset();
+    return;
+  }
+  Result *found = std::ranges::find(results, position, &Result::position);
+  if (found == results.end() || is_added(found - results.begin())) return;
+  Layout &layout = found->layout;
+  if (temporary.sizes().equals(layout.sizes) && temporary.scalar_type() == layout.dtype) {
+    const c10::DispatchKeySet lazy_bits = layout.lazy_bits;
+    layout = Layout(temporary);
+    layout.lazy_bits = lazy_bits;
+  }
+  layout.storage_bytes = std::max(layout.storage_bytes, temporary.storage().nbytes());
+  step = {static_cast<size_t>(found - results.begin()), layout.storage_bytes};
+  lease->plan = nullptr;
+}
+
+void Plan::add_action(void (*action)(DeviceIndex)) {
+  steps_.push_back({SIZE_MAX, std::nullopt, action});
+}
+
+bool Plan::has_temporaries() const {
+  return steps_.size() != results.size() || !std::ranges::is_sorted(steps_, {}, &Step::block);
+}
+
 Plan::Blocks Plan::allocate(DeviceIndex index) const {
   Blocks blocks;
   blocks.resize(block_count_);
-  for (const auto &[block, size_bytes] : steps_) {
-    blocks[block] = size_bytes ? allocate_on(index, *size_bytes) : c10::DataPtr();
+  for (const auto &[block, size_bytes, action] : steps_) {
+    if (action) {
+      action(index);
+    } else {
+      blocks[block] = size_bytes ? allocate_on(index, *size_bytes) : c10::DataPtr();
+    }
   }
   return blocks;
 }
@@ -147,6 +238,7 @@ Signature::Signature(const OpFacts &op, Arguments arguments)
       words_{reinterpret_cast<intptr_t>(&op), global_settings()},
       is_complete_(op.waits ? !op.waits(arguments) || (op.meta && !(op.traits & kHostIndices))
                             : op.is_aten() && !op.handle.hasTag(at::Tag::dynamic_output_shape)) {
+  if (op.settings) words_.push_back(op.settings());
   for (const c10::IValue &argument : arguments) add(argument);
   for (const int64_t word : words_) hash_ = (std::rotl(hash_, 26) ^ word) * 0x9E3779B97F4A7C15U;
 }
@@ -170,6 +262,10 @@ void Signature::add(const c10::IValue &value) {
                    static_cast<int64_t>(tensor.key_set().raw_repr())});
     words_.append(tensor.sizes().begin(), tensor.sizes().end());
     words_.append(tensor.strides().begin(), tensor.strides().end());
+    // CUDA's kernels choose their vectors, and so their scratch, by the card and by alignment.
+    constexpr int64_t kWidestVectorBytes = 64;
+    const auto offset_bytes = static_cast<int64_t>(tensor.storage_offset() * tensor.itemsize());
+    if (op_.allocate) words_.append({tensor.device().index(), offset_bytes % kWidestVectorBytes});
   } else if (value.isInt() || value.isBool()) {
     words_.append(
         {value.isInt() ? kInteger : kFlag, value.isInt() ? value.toInt() : value.toBool()});
@@ -189,12 +285,25 @@ void Signature::add(const c10::IValue &value) {
   }
 }
 
-std::shared_ptr<Plan> Signature::find_plan() const {
-  if (is_complete_) {
-    for (const KeptPlan &kept : places_for(hash_)) {
-      if (at::IntArrayRef(words_).equals(kept.signature)) return kept.plan;
-    }
+std::shared_ptr<Plan> Signature::kept_plan() const {
+  if (!is_complete_) return nullptr;
+  for (const KeptPlan &kept : places_for(hash_)) {
+    if (at::IntArrayRef(words_).equals(kept.signature)) return kept.plan;
   }
+  return nullptr;
+}
+
+std::shared_ptr<Plan> Signature::plan_temporaries() const {
+  if (std::shared_ptr<Plan> kept = kept_plan()) return kept;
+  try {
+    return make_plan({});
+  } catch (const c10::Error &) {
+    return nullptr;
+  }
+}
+
+std::shared_ptr<Plan> Signature::find_plan() const {
+  if (std::shared_ptr<Plan> kept = kept_plan()) return kept;
   // The `meta` of indexing is no mere plan: it runs other ops on the indices.
   return op_.meta && !(op_.traits & kHostIndices) ? make_plan(op_.meta(arguments_)) : nullptr;
 }

@@ -82,6 +82,8 @@ void merge(Rules &rules, const Rules &given) {
   if (given.waits) rules.waits = given.waits;
   if (given.lay_out) rules.lay_out = given.lay_out;
   if (given.allocate) rules.allocate = given.allocate;
+  if (given.is_simple) rules.is_simple = given.is_simple;
+  if (given.settings) rules.settings = given.settings;
 }
 
 std::unordered_multimap<std::string_view, Rules> &rows() {
