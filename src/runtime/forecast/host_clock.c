@@ -38,7 +38,8 @@ __attribute__((constructor(101))) static void watch_forks(void) {
 /* How long this thread has been ready to run, but without a core, since it last asked. */
 static int64_t take_delay_ns(void) {
   const int64_t earlier_ns = seen_delay_ns;
-  seen_delay_ns = fe_thread_delay_ns();
+  /* A reading that fails is 0. */
+  seen_delay_ns = fe_most(fe_thread_delay_ns(), earlier_ns);
   return seen_delay_ns - earlier_ns;
 }
 
