@@ -4,7 +4,6 @@
 // null.
 #pragma once
 
-#include "attention.h"
 #include "op.h"
 
 namespace ferrule::translated {
@@ -22,11 +21,7 @@ namespace ferrule::translated {
 // The arrays of `sampling` are on the current device. Without a generator it draws nothing.
 [[gnu::weak]] void sample(const fe_sampling &sampling, fe_generator *generator);
 
-[[gnu::weak]] Attended attend(const Attention &attention);
-[[gnu::weak]] AttentionGradients attend_backward(const Attention &attention,
-                                                 const Attended &attended,
-                                                 const at::Tensor &grad_output,
-                                                 const at::Tensor &grad_bias);
+[[gnu::weak]] void launch_attention(const fe_op_call &call);
 
 // A device tensor of 64-bit words, which can be read again without waiting for the stream.
 [[gnu::weak]] at::Tensor store_words(at::IntArrayRef sizes, at::ScalarType dtype,

@@ -279,6 +279,10 @@ FE_API FE_NODISCARD fe_status fe_op_infer(const fe_op_call *call);
  * written. Where the host can address the device, an op on an idle stream runs within the call. */
 FE_API FE_NODISCARD fe_status fe_op_run(fe_stream *stream, const fe_op_call *call);
 
+/* Runs the call now, on the calling thread alone, with arrays and scratch in the host's own memory.
+ * Its `sampling` must have been claimed. Nothing checks that the arrays lie in live memory. */
+FE_API FE_NODISCARD fe_status fe_op_run_on_host(const fe_op_call *call);
+
 /* Queues copies of any number of arrays, one after another along `dim`, into `output`. */
 FE_API FE_NODISCARD fe_status fe_op_concatenate(fe_stream *stream, const fe_tensor *inputs,
                                                 size_t input_count, int dim,

@@ -1,4 +1,4 @@
-// PyTorch's fused CPU kernel serves where it can. The rest goes a block of queries at a time.
+// PyTorch's fused CPU kernel serves where it can. The rest is the op layer's attention.
 #include "attention.h"
 
 #include <ATen/Parallel.h>
@@ -6,16 +6,12 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 
 #include <algorithm>
-#include <numbers>
 
-#include "sampling.h"
 #include "translated.h"
 
 namespace ferrule {
 namespace {
 
-constexpr int64_t kBlockQueries = 64;
-constexpr int64_t kBlockScoresPerThread = 1 << 17;  // So that a block stays in the cache.
 constexpr float kHiddenScore = -std::numeric_limits<float>::infinity();
 
 // What is broadcast stays so: a mask is often far smaller than its shape.
@@ -52,6 +48,24 @@ class SeenKeys {
     return window_.right < 0 ? keys_ : clamp(query + diagonal_ + std::min(window_.right, kFar) + 1);
   }
 
+  // A bias that hides the keys before the window. Those of a diagonal are one element of `line`.
+  fe_tensor hide_earlier(const at::Tensor &line) const {
+    const int64_t queries = line.size(0) - keys_;
+    line.narrow(0, 0, std::clamp<int64_t>(queries + diagonal_ - window_.left, 0, line.size(0)))
+        .fill_(kHiddenScore);
+    return {.kind = FE_ARRAY,
+            .dtype = FE_FLOAT32,
+            .address = address_of(line.const_data_ptr<float>() + queries),
+            .rank = 2,
+            .sizes = {queries, keys_},
+            .strides = {-1, 1}};
+  }
+
+  fe_tensor last_diagonal() const {
+    return window_.right < 0 ? fe_tensor{}
+                             : fe_tensor_integer(diagonal_ + std::min(window_.right, kFar));
+  }
+
   bool is_triangle() const { return window_.right == 0 && diagonal_ == 0; }
 
  private:
@@ -67,8 +81,9 @@ class SeenKeys {
 std::optional<bool> fused_causality(const Attention &attention) {
   const SeenKeys seen(attention);
   // It hides scores before it scales them, which only a positive scale survives.
-  if (attention.dropout_p > 0 || attention.scale <= 0 || !attention.query.numel() ||
-      !attention.key.numel() || attention.query.size(3) != attention.value.size(3) ||
+  if (is_on_device(attention.query) || attention.dropout_p > 0 || attention.scale <= 0 ||
+      !attention.query.numel() || !attention.key.numel() ||
+      attention.query.size(3) != attention.value.size(3) ||
       seen.first(attention.query.size(2) - 1) > 0) {
     return std::nullopt;
   }
@@ -80,154 +95,102 @@ std::optional<at::Tensor> fused_mask(const Attention &attention) {
   return attention.bias.defined() ? std::optional(attention.bias) : std::nullopt;
 }
 
-// Some heads and queries of one batch item, and the keys that any of those queries sees.
-struct ScoreBlock {
-  int64_t item, first_head, heads, first_query, queries, first_key, keys;
+// As [batch, key heads, query heads of each, length, size].
+fe_tensor grouped(const Attention &attention, const at::Tensor &tensor) {
+  if (!tensor.defined()) return {};
+  const int64_t groups = attention.key.size(1), each = tensor.size(1) / groups;
+  const bool has_size = tensor.dim() == 4;
+  return {.kind = FE_ARRAY,
+          .dtype = runtime_dtype(tensor.scalar_type()).value(),
+          .address = address_of(tensor.const_data_ptr()),
+          .rank = 5,
+          .sizes = {tensor.size(0), groups, each, tensor.size(2), has_size ? tensor.size(3) : 1},
+          .strides = {tensor.stride(0), each * tensor.stride(1), tensor.stride(1), tensor.stride(2),
+                      has_size ? tensor.stride(3) : 0}};
+}
 
-  at::Tensor of_heads(const at::Tensor &all) const {
-    return all.select(0, item).narrow(0, first_head, heads);
-  }
-  at::Tensor of_queries(const at::Tensor &all) const {
-    return of_heads(all).narrow(1, first_query, queries);
-  }
-  at::Tensor of_keys(const at::Tensor &all) const {
-    return of_heads(all).narrow(1, first_key, keys);
-  }
-  at::Tensor of_scores(const at::Tensor &all) const {
-    return of_queries(all).narrow(2, first_key, keys);
-  }
-};
-
-class BlockwiseAttention {
- public:
-  explicit BlockwiseAttention(const Attention &attention)
-      : attention_(attention),
-        seen_(attention),
-        key_(for_each_head(attention.key)),
-        value_(for_each_head(attention.value)) {}
-
-  Attended forward() const {
-    const Attended all{zeros_for(attention_.query, value_.size(3)),
-                       key_.new_zeros(attention_.query.sizes().slice(0, 3))};
-    for_each_block([&](const ScoreBlock &block) {
-      at::Tensor weights = scores(block), peak = weights.amax(2, true);
-      peak.masked_fill_(peak.eq(kHiddenScore), 0);
-      exponentiate(weights.sub_(peak));
-      // The peak alone adds 1, so only a query that sees nothing is affected.
-      const at::Tensor total = weights.sum(2, true).clamp_min_(1);
-      if (attention_.dropout_p > 0) weights.mul_(dropout_factors(block));
-      block.of_queries(all.output).copy_(weights.bmm(block.of_keys(value_)).div_(total));
-      block.of_queries(all.logsumexp).copy_(total.log_().add_(peak).squeeze(2));
-    });
-    return all;
-  }
-
-  AttentionGradients backward(const Attended &attended, const at::Tensor &grad_output,
-                              const at::Tensor &grad_bias) const {
-    const at::Tensor &query = attention_.query;
-    const at::Tensor grad_query = zeros_for(query, query.size(3));
-    const at::Tensor grad_key = zeros_for(key_, key_.size(3));
-    const at::Tensor grad_value = zeros_for(value_, value_.size(3));
-    const at::Tensor expected = grad_output.mul(attended.output).sum(3, true);
-    const at::Tensor logsumexp = attended.logsumexp.unsqueeze(3);
-    for_each_block([&](const ScoreBlock &block) {
-      const at::Tensor grad = block.of_queries(grad_output);
-      const at::Tensor weights = exponentiate(scores(block).sub_(block.of_queries(logsumexp)));
-      at::Tensor kept = weights, grad_scores = grad.bmm(block.of_keys(value_).mT());
-      if (attention_.dropout_p > 0) {
-        kept = dropout_factors(block);
-        grad_scores.mul_(kept);
-        kept.mul_(weights);
+// PyTorch's threads share out the groups of heads, since the runtime's would compete with them.
+void run_by_groups(const Attention &attention, const fe_op_call &whole) {
+  const at::IntArrayRef sizes = attention.query.sizes();
+  const int64_t groups = attention.key.size(1);
+  const int64_t scores_each = sizes[1] / groups * sizes[2] * attention.key.size(2);
+  at::parallel_for(0, sizes[0] * groups, 1, [&](int64_t first, int64_t end) {
+    for (int64_t count; first < end; first += count) {
+      count = std::min(end - first, groups - first % groups);
+      std::vector<fe_tensor> parts(whole.inputs,
+                                   whole.inputs + whole.input_count + whole.output_count);
+      for (fe_tensor &part : parts) {
+        if (part.rank != 5) continue;
+        check(fe_tensor_slice(&part, 0, first / groups, 1, 1, &part));
+        check(fe_tensor_slice(&part, 1, first % groups, count, 1, &part));
       }
-      grad_scores.sub_(block.of_queries(expected)).mul_(weights);
-      if (grad_bias.defined()) block.of_scores(grad_bias).copy_(grad_scores);
-      const double scale = attention_.scale;
-      block.of_keys(grad_value).add_(kept.mT().bmm(grad));
-      block.of_keys(grad_key).add_(grad_scores.mT().bmm(block.of_queries(query)), scale);
-      block.of_queries(grad_query).add_(grad_scores.bmm(block.of_keys(key_)), scale);
-    });
-    return {grad_query, sum_groups(grad_key), sum_groups(grad_value)};
-  }
-
- private:
-  int64_t group_size() const { return attention_.query.size(1) / attention_.key.size(1); }
-
-  at::Tensor for_each_head(const at::Tensor &shared) const {
-    if (group_size() == 1) return shared;
-    return shared.unsqueeze(2).expand({-1, -1, group_size(), -1, -1}).flatten(1, 2);
-  }
-
-  at::Tensor sum_groups(const at::Tensor &grad) const {
-    return group_size() == 1 ? grad : grad.unflatten(1, {-1, group_size()}).sum(2);
-  }
-
-  // In the order of memory that CUDA's kernels prefer.
-  static at::Tensor zeros_for(const at::Tensor &like, int64_t size) {
-    return like.new_zeros({like.size(0), like.size(2), like.size(1), size}).transpose(1, 2);
-  }
-
-  // `exp` takes a slow path for each hidden score, and `exp2` does not.
-  static at::Tensor exponentiate(const at::Tensor &scores) {
-    return scores.mul_(std::numbers::log2e).exp2_();
-  }
-
-  template <typename Visit>
-  void for_each_block(Visit &&visit) const {
-    const at::IntArrayRef sizes = attention_.query.sizes();
-    const int64_t most_scores = kBlockScoresPerThread * at::get_num_threads();
-    for (int64_t item = 0; item < sizes[0]; item++) {
-      for (int64_t query = 0; query < sizes[2]; query += kBlockQueries) {
-        const int64_t queries = std::min(kBlockQueries, sizes[2] - query);
-        const int64_t key = seen_.first(query), keys = seen_.end(query + queries - 1) - key;
-        if (keys <= 0) continue;
-        const int64_t step = std::max<int64_t>(most_scores / (queries * keys), 1);
-        for (int64_t head = 0; head < sizes[1]; head += step) {
-          visit(ScoreBlock{item, head, std::min(step, sizes[1] - head), query, queries, key, keys});
-        }
-      }
+      fe_op_call call = whole;
+      fe_sampling dropout = whole.sampling ? *whole.sampling : fe_sampling{};
+      dropout.start.offset += first * scores_each;
+      if (whole.sampling) call.sampling = &dropout;
+      call.inputs = parts.data();
+      call.outputs = parts.data() + call.input_count;
+      check(fe_op_run_on_host(&call));
     }
-  }
+  });
+}
 
-  at::Tensor scores(const ScoreBlock &block) const {
-    const at::Tensor scaled = block.of_queries(attention_.query).mul(attention_.scale);
-    at::Tensor scores = scaled.bmm(block.of_keys(key_).mT());
-    if (attention_.bias.defined()) scores.add_(block.of_scores(attention_.bias));
-    float *row = scores.mutable_data_ptr<float>();
-    for (int64_t i = 0; i < block.heads * block.queries; i++, row += block.keys) {
-      const int64_t query = block.first_query + i % block.queries;
-      std::fill(row, row + seen_.first(query) - block.first_key, kHiddenScore);
-      std::fill(row + seen_.end(query) - block.first_key, row + block.keys, kHiddenScore);
-    }
-    return scores;
+// The op's inputs are `leading`, and then those of the forward op.
+void run_op(fe_op op, const Attention &attention, at::TensorList leading, at::TensorList outputs) {
+  if (!attention.query.size(1)) return;
+  const SeenKeys seen(attention);
+  const int64_t queries = attention.query.size(2), keys = attention.key.size(2);
+  at::Tensor held;
+  fe_tensor bias = grouped(attention, attention.bias);
+  if (seen.first(queries - 1) > 0 && attention.bias.defined()) {
+    held = attention.bias.clone();
+    for (int64_t i = 0; i < queries; i++)
+      held.select(2, i).narrow(2, 0, seen.first(i)).fill_(kHiddenScore);
+    bias = grouped(attention, held);
+  } else if (seen.first(queries - 1) > 0) {
+    held = attention.query.new_zeros({queries + keys}, at::kFloat);
+    bias = seen.hide_earlier(held);
   }
+  std::vector<fe_tensor> operands;
+  const auto add = [&](at::TensorList tensors) {
+    for (const at::Tensor &each : tensors) operands.push_back(grouped(attention, each));
+  };
+  add(leading);
+  add({attention.query, attention.key, attention.value});
+  operands.insert(operands.end(), {fe_tensor_real(attention.scale), bias, seen.last_diagonal()});
+  const auto input_count = static_cast<uint32_t>(operands.size());
+  add(outputs);
+  const fe_sampling dropout{.struct_size = sizeof dropout,
+                            .distribution = FE_ATTENTION_DROPOUT,
+                            .dtype = FE_FLOAT32,
+                            .a = attention.dropout_p,
+                            .start = attention.dropout_start};
+  const fe_op_call call{.struct_size = sizeof call,
+                        .op = op,
+                        .input_count = input_count,
+                        .output_count = static_cast<uint32_t>(outputs.size()),
+                        .inputs = operands.data(),
+                        .outputs = operands.data() + input_count,
+                        .sampling = attention.dropout_p > 0 ? &dropout : nullptr};
+  is_on_device(attention.query) ? translated::launch_attention(call)
+                                : run_by_groups(attention, call);
+}
 
-  at::Tensor dropout_factors(const ScoreBlock &block) const {
-    at::Tensor factors = key_.new_empty({block.heads, block.queries, block.keys});
-    const at::IntArrayRef sizes = attention_.query.sizes();
-    at::parallel_for(0, block.heads * block.queries, kBlockQueries, [&](int64_t row, int64_t end) {
-      fe_sampling sampling =
-          make_sampling(FE_ATTENTION_DROPOUT, at::kFloat, "attention", attention_.dropout_p);
-      sampling.count = block.keys;
-      for (; row < end; row++) {
-        const int64_t head = block.item * sizes[1] + block.first_head + row / block.queries;
-        const int64_t query = head * sizes[2] + block.first_query + row % block.queries;
-        sampling.start = attention_.dropout_start;
-        sampling.start.offset += query * key_.size(2) + block.first_key;
-        sampling.output = factors.mutable_data_ptr<float>() + row * block.keys;
-        check(fe_sampling_fill(&sampling, 0, 1));
-      }
-    });
-    return factors;
-  }
-
-  const Attention &attention_;
-  SeenKeys seen_;
-  at::Tensor key_, value_;
-};
+// With positions before heads in memory, as CUDA's kernels mostly give their results.
+at::Tensor by_position(const at::Tensor &model, int64_t size) {
+  return model.new_empty({model.size(0), model.size(2), model.size(1), size}).transpose(1, 2);
+}
 
 Attended attend_dense(const Attention &attention) {
   const std::optional<bool> is_causal = fused_causality(attention);
-  if (!is_causal) return BlockwiseAttention(attention).forward();
+  if (!is_causal) {
+    const at::Tensor &query = attention.query;
+    const Attended all{by_position(query, attention.value.size(3)),
+                       query.new_empty(query.sizes().slice(0, 3), at::kFloat)};
+    run_op(FE_OP_ATTENTION, attention, {}, {all.output, all.logsumexp});
+    if (query.is_cpu()) all.logsumexp.masked_fill_(all.logsumexp.eq(kHiddenScore), 0);
+    return all;
+  }
   auto [output, logsumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
       attention.query, attention.key, attention.value, 0, *is_causal, fused_mask(attention),
       attention.scale);
@@ -239,7 +202,12 @@ AttentionGradients attend_dense_backward(const Attention &attention, const Atten
                                          const at::Tensor &grad_bias) {
   const std::optional<bool> is_causal = fused_causality(attention);
   if (!is_causal || grad_bias.defined()) {
-    return BlockwiseAttention(attention).backward(attended, grad_output, grad_bias);
+    const auto like = [](const at::Tensor &model) { return by_position(model, model.size(3)); };
+    const AttentionGradients grads{like(attention.query), like(attention.key),
+                                   like(attention.value)};
+    run_op(FE_OP_ATTENTION_BACKWARD, attention, {grad_output, attended.output, attended.logsumexp},
+           {grads.query, grads.key, grads.value, grad_bias});
+    return grads;
   }
   auto [query, key, value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
       grad_output, attention.query, attention.key, attention.value, attended.output,
@@ -276,7 +244,7 @@ void for_each_sequence(const Attention &all, const std::vector<PackedSequence> &
 }  // namespace
 
 Attended attend(const Attention &attention) {
-  if (is_on_device(attention.query)) return translated::attend(attention);
+  if (is_on_device(attention.query)) return attend_dense(attention);
   const Attention wide = widen_attention(attention);
   if (!wide.sequences) return attend_dense(wide);
   const at::IntArrayRef sizes = wide.query.sizes();
@@ -294,7 +262,7 @@ Attended attend(const Attention &attention) {
 AttentionGradients attend_backward(const Attention &attention, const Attended &attended,
                                    const at::Tensor &grad_output, const at::Tensor &grad_bias) {
   if (is_on_device(attention.query)) {
-    return translated::attend_backward(attention, attended, grad_output, grad_bias);
+    return attend_dense_backward(attention, attended, grad_output, grad_bias);
   }
   const Attention wide = widen_attention(attention);
   const at::Tensor grad = grad_output.to(at::kFloat);

@@ -6,6 +6,7 @@
 #include "ops/host/ops.h"
 #include "ops/host/panel.h"
 #include "ops/host/product.h"
+#include "ops/host/threads.h"
 #include "ops/layout.h"
 
 /* In multiplications. */
@@ -112,7 +113,7 @@ fe_status fe_host_gemm(const fe_job *job) {
   }
   const bool is_large = (double)(c->sizes[1] * c->sizes[2]) * (double)a->sizes[2] >= LARGE_PRODUCT;
   const fe_blas *blas = NULL;
-  if (fe_dtype_is_floating(job->dtype) && is_large) FE_TRY(fe_blas_find(&blas));
+  if (fe_dtype_is_floating(job->dtype) && is_large && !fe_works_alone) FE_TRY(fe_blas_find(&blas));
   if (!blas || !suits_blas(a) || !suits_blas(&job->operands[B]) || !suits_blas(c) ||
       is_transposed(c)) {
     return multiply_here(job);

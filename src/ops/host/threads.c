@@ -30,6 +30,7 @@ static struct {
 
 static fe_once once = FE_ONCE_INIT;
 static int thread_count;
+_Thread_local bool fe_works_alone;
 
 /* A child has none of the threads, and starts its own. */
 static void forget_threads(void) {
@@ -54,7 +55,7 @@ static void count_threads(void) {
 
 int fe_thread_count(void) {
   fe_once_run(&once, count_threads);
-  return thread_count;
+  return fe_works_alone ? 1 : thread_count;
 }
 
 /* Waits briefly for `value` to stop being `old`. */

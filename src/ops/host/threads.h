@@ -2,6 +2,8 @@
 #ifndef FE_OPS_HOST_THREADS_H
 #define FE_OPS_HOST_THREADS_H
 
+#include <stdbool.h>
+
 #include "base/units.h"
 
 #define FE_MAX_THREADS 256
@@ -17,6 +19,9 @@ void fe_parallel(int64_t count, int64_t grain, fe_range_body body, void *context
 
 /* Counts the caller. It comes from OMP_NUM_THREADS, else from the affinity mask, at first use. */
 int fe_thread_count(void);
+
+/* While set, this thread's kernels use no other thread, not even a BLAS's. */
+extern _Thread_local bool fe_works_alone;
 
 /* The grain for items that each have this many elements. */
 static inline int64_t fe_grain_for(int64_t elements) {

@@ -2,6 +2,7 @@
  * that each one's dropout is a run of the whole matrix's. */
 #include <math.h>
 
+#include "base/units.h"
 #include "ops/layout.h"
 #include "ops/lower/lowerings.h"
 
@@ -20,13 +21,31 @@ typedef struct attention {
   void (*work)(const struct attention *, const piece *);
 } attention;
 
+/* On the host's own memory, a slice stays in the cache. */
+#define CACHED_BYTES ((int64_t)512 << 10)
+
+/* Without the keys that none of its queries sees. */
+static piece trimmed(const attention *a, piece p) {
+  const int last = p.parts[SCORES].rank - 1;
+  const int64_t *sizes = p.parts[SCORES].sizes, keys = sizes[last];
+  if (!a->diagonal->kind || a->diagonal->integer >= keys) return p;
+  const int64_t seen = fe_most(a->diagonal->integer + p.first_query + sizes[last - 1], 1);
+  for (int i = 0; seen < keys && i < PART_COUNT; i++) {
+    const int dim = i >= K ? last - 1 : last;
+    const bool has_keys = i >= DBIAS || i == BIAS;
+    if (has_keys && p.parts[i].sizes[dim] == keys) p.parts[i].sizes[dim] = seen;
+  }
+  return p;
+}
+
 static void divide(const attention *a, const piece *whole, int dim) {
   const fe_tensor *scores = &whole->parts[SCORES];
-  const int64_t limit = FE_PIECE_BYTES / (int64_t)fe_dtype_size(a->scope->least);
+  const int64_t limit =
+      (a->scope->stream ? FE_PIECE_BYTES : CACHED_BYTES) / (int64_t)fe_dtype_size(a->scope->least);
   const int64_t each = fe_layout_count(scores, ~FE_ALL_DIMS(dim + 1)), total = scores->sizes[dim];
   if (dim == scores->rank - 1 || each * total <= limit) {
     const int mark = a->scope->block_count;
-    a->work(a, whole);
+    a->work(a, (piece[]){trimmed(a, *whole)});
     fe_scope_rewind(a->scope, mark);
     return;
   }
@@ -74,12 +93,15 @@ static fe_tensor draw_dropout(const attention *a, const piece *p) {
   if (!a->job->sampling.struct_size) return (fe_tensor){0};
   fe_sampling sampling = a->job->sampling;
   sampling.start.offset += (uint64_t)p->first_score;
-  fe_tensor factors = fe_scope_array(a->scope, FE_FLOAT32, &p->parts[SCORES]);
+  fe_tensor rows = p->parts[SCORES];
+  const int last = rows.rank - 1;
+  rows.sizes[last] = a->job->shape.sizes[last];
+  fe_tensor factors = fe_scope_array(a->scope, FE_FLOAT32, &rows);
   fe_scope_run(
       a->scope,
       (fe_op_call){
           .op = FE_OP_SAMPLE, .outputs = &factors, .output_count = 1, .sampling = &sampling});
-  return factors;
+  return fe_view_narrowed(&factors, last, 0, p->parts[SCORES].sizes[last]);
 }
 
 static void attend(const attention *a, const piece *p) {

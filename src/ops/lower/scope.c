@@ -1,5 +1,7 @@
 #include "ops/lower/scope.h"
 
+#include <stdlib.h>
+
 #include "ops/layout.h"
 #include "ops/table.h"
 #include "runtime/stream.h"
@@ -9,10 +11,24 @@ fe_scope fe_scope_open(fe_stream *stream, fe_dtype dtype, fe_job_runner run) {
                     .least = fe_dtype_is_floating(dtype) ? fe_dtype_widened(dtype) : FE_BOOL};
 }
 
-void fe_scope_rewind(fe_scope *scope, int block_count) {
-  while (scope->block_count > block_count) {
-    fe_memory_free(scope->stream->device, scope->blocks[--scope->block_count]);
+static fe_status allocate_block(const fe_scope *scope, fe_tensor *block) {
+  if (scope->stream) return fe_tensor_allocate(scope->stream, block);
+  const size_t size_bytes = (size_t)fe_tensor_count(block) * fe_dtype_size(block->dtype);
+  if (size_bytes) block->address = (uintptr_t)malloc(size_bytes);
+  if (block->address || !size_bytes) return FE_OK;
+  return fe_fail(FE_NO_HOST_MEMORY, "no memory for %zu bytes of an op's scratch", size_bytes);
+}
+
+static void free_block(const fe_scope *scope, fe_addr address) {
+  if (scope->stream) {
+    fe_memory_free(scope->stream->device, address);
+  } else {
+    free((void *)(uintptr_t)address); /* NOLINT(performance-no-int-to-ptr) */
   }
+}
+
+void fe_scope_rewind(fe_scope *scope, int block_count) {
+  while (scope->block_count > block_count) free_block(scope, scope->blocks[--scope->block_count]);
 }
 
 fe_status fe_scope_close(fe_scope *scope) {
@@ -23,7 +39,7 @@ fe_status fe_scope_close(fe_scope *scope) {
 void fe_scope_release(fe_scope *scope, const fe_tensor *tensor) {
   for (int i = 0; tensor->kind == FE_ARRAY && i < scope->block_count; i++) {
     if (scope->blocks[i] != tensor->address) continue;
-    fe_memory_free(scope->stream->device, tensor->address);
+    free_block(scope, tensor->address);
     scope->blocks[i] = scope->blocks[--scope->block_count];
     return;
   }
@@ -38,7 +54,7 @@ void fe_scope_place(fe_scope *scope, fe_tensor *tensor) {
     return;
   }
   fe_tensor block = *tensor;
-  scope->status = fe_tensor_allocate(scope->stream, &block);
+  scope->status = allocate_block(scope, &block);
   if (scope->status != FE_OK || !block.address) return;
   tensor->address = scope->blocks[scope->block_count++] = block.address;
 }

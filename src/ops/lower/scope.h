@@ -17,7 +17,7 @@
 typedef fe_status (*fe_job_runner)(fe_stream *stream, const fe_job *job);
 
 typedef struct fe_scope {
-  fe_stream *stream;
+  fe_stream *stream; /* Null for the host's own memory. */
   fe_job_runner run;
   fe_dtype least; /* No floating step is narrower, so that only the last one rounds. */
   fe_status status;

@@ -94,7 +94,7 @@ static fe_status prepare_outputs(const fe_job *job) {
 
 fe_status fe_job_run(fe_stream *stream, const fe_job *job) {
   if (!has_work(job)) return FE_OK;
-  if (fe_residency_applies(stream->device)) FE_TRY(prepare_outputs(job));
+  if (stream && fe_residency_applies(stream->device)) FE_TRY(prepare_outputs(job));
   if (job->op == FE_OP_SAMPLE && job->generator) {
     return fe_submit_task(stream, claim_and_run, job, fe_job_size(job));
   }
@@ -102,6 +102,7 @@ fe_status fe_job_run(fe_stream *stream, const fe_job *job) {
       (!job->operands[0].sizes[2] || fe_value_real(&job->operands[2]) == 0)) {
     return scale_only(stream, job);
   }
+  if (!stream) return fe_route_without_device(job);
   fe_router *router;
   FE_TRY(fe_router_of(stream->device, &router));
   const fe_plan plan = fe_router_plan(router, job->op, job->dtype);

@@ -1,10 +1,12 @@
-/* The routes to the host's kernels: on the device's own memory, and on copies of it. */
+/* The routes to the host's kernels: on the device's memory, on copies of it, and on the host's. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/units.h"
 #include "ops/host/kernels.h"
+#include "ops/host/threads.h"
 #include "ops/layout.h"
+#include "ops/lower/lowerings.h"
 #include "ops/route/fallbacks.h"
 #include "ops/route/route.h"
 #include "ops/route/write_back.h"
@@ -59,6 +61,23 @@ static fe_status queue_in_place(fe_stream *stream, const void *job) {
 
 fe_status fe_route_in_place(fe_stream *stream, const fe_job *job) {
   return fe_submit_task(stream, queue_in_place, job, fe_job_size(job));
+}
+
+fe_status fe_route_without_device(const fe_job *job) {
+  if (fe_host_kernel_for(job->op, job->dtype)) return run_kernel(job);
+  if (fe_lowering_exists(job->op)) return fe_lowering_run(NULL, job, fe_job_run);
+  return fe_fail(FE_UNSUPPORTED, "the host has no %s in %s", fe_op_name(job->op),
+                 fe_dtype_name(job->dtype));
+}
+
+fe_status fe_op_run_on_host(const fe_op_call *call) {
+  fe_job job;
+  FE_TRY(fe_job_prepare(call, FE_BOOL, &job));
+  if (job.generator) return fe_fail(FE_INVALID_ARGUMENT, "a call on the host takes no generator");
+  fe_works_alone = true;
+  const fe_status status = fe_job_run(NULL, &job);
+  fe_works_alone = false;
+  return status;
 }
 
 /* Device memory that some operands share, and its copy. */

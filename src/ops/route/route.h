@@ -25,7 +25,8 @@ fe_plan fe_router_plan(fe_router *router, fe_op op, fe_dtype dtype);
 /* Null if the driver compiles none. */
 fe_kernel_set *fe_router_kernels(const fe_router *router);
 
-/* Sends a job down its route, or the best that takes it. Its outputs may all be empty. */
+/* Sends a job down its route, or the best that takes it. Its outputs may all be empty. Without a
+ * stream, it runs at once on the host's own memory. */
 fe_status fe_job_run(fe_stream *stream, const fe_job *job);
 
 /* The first sets `out_is_declined`, with nothing queued, if the job needs the next route. */
@@ -33,6 +34,7 @@ fe_status fe_route_to_driver(fe_stream *stream, const fe_job *job, fe_op_support
                              bool *out_is_declined);
 fe_status fe_route_widened(fe_stream *stream, const fe_job *job, fe_dtype wider);
 fe_status fe_route_in_place(fe_stream *stream, const fe_job *job);
+fe_status fe_route_without_device(const fe_job *job);
 fe_status fe_route_to_host(fe_stream *stream, const fe_job *job);
 
 /* Queues `callback` with a copy of the job, which it must free. */

@@ -1,4 +1,6 @@
 /* What `fe_op_run` refuses, and when it runs. The conformance suite checks what ops compute. */
+#include <math.h>
+
 #include "ops/arrays.h"
 
 DEFINE_TEST(a_bad_call_names_the_op_and_the_operand) {
@@ -109,6 +111,19 @@ DEFINE_TEST(an_op_waits_its_turn_on_a_busy_stream) {
   assert_true(*read_floats(y) == 2);
 }
 
+DEFINE_TEST(an_op_runs_on_the_hosts_own_memory) {
+  float x[] = {1, 1, 0, -INFINITY}, y[4];
+  fe_tensor in = {
+      .kind = FE_ARRAY, .dtype = FE_FLOAT32, .rank = 2, .sizes = {2, 2}, .strides = {2, 1}};
+  fe_tensor out = in;
+  in.address = (uintptr_t)x;
+  out.address = (uintptr_t)y;
+  assert_ok(fe_op_run_on_host(CALL(FE_OP_SOFTMAX, IN(in), OUT(out), .dims = FE_DIM(1))));
+  assert_memory_equal(y, ((float[]){0.5F, 0.5F, 1, 0}), sizeof y);
+  assert_fails(FE_INVALID_ARGUMENT, "it is missing",
+               fe_op_run_on_host(CALL(FE_OP_ADD, IN(in), OUT(out))));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       TEST(a_bad_call_names_the_op_and_the_operand),
@@ -119,6 +134,7 @@ int main(void) {
       TEST(exhaustion_within_a_lowering_frees_its_scratch),
       TEST(a_graph_is_not_launched_on_memory_that_has_gone),
       TEST(an_op_waits_its_turn_on_a_busy_stream),
+      TEST(an_op_runs_on_the_hosts_own_memory),
   };
   use_driver("minimal");
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,52 +1,8 @@
 // Fused attention. kernels/attention_ops.cpp checks arguments and shapes the results.
-#include <ATen/EmptyTensor.h>
-
 #include "translation.h"
 
 namespace ferrule::translated {
 namespace {
-
-// An attention's tensors as [batch, key heads, query heads of each, length, size].
-class Grouped {
- public:
-  explicit Grouped(const Attention &attention)
-      : attention_(attention),
-        dropout_{.struct_size = sizeof dropout_,
-                 .distribution = FE_ATTENTION_DROPOUT,
-                 .dtype = FE_FLOAT32,
-                 .a = attention.dropout_p,
-                 .start = attention.dropout_start} {}
-
-  Operand operator()(const Tensor &tensor) const {
-    if (!tensor.defined()) return {};
-    const int64_t groups = attention_.key.size(1);
-    return placed(tensor.unflatten(1, {groups, tensor.size(1) / groups}), 5);
-  }
-
-  // The forward op's inputs, after `inputs`.
-  c10::SmallVector<Operand, 9> after(c10::SmallVector<Operand, 9> inputs) const {
-    const Attention &all = attention_;
-    const int64_t keys = all.key.size(2);
-    const int64_t diagonal = std::min(all.window.right, keys + all.query.size(2)) +
-                             (all.window.is_bottom_right ? keys - all.query.size(2) : 0);
-    const Grouped &grouped = *this;
-    inputs.append({grouped(all.query), grouped(all.key), grouped(all.value), all.scale,
-                   grouped(all.bias), all.window.right < 0 ? Operand() : diagonal});
-    return inputs;
-  }
-
-  Settings settings() const { return {.sampling = dropout_.a > 0 ? &dropout_ : nullptr}; }
-
- private:
-  const Attention &attention_;
-  fe_sampling dropout_;
-};
-
-// With positions before heads in memory, as CUDA's kernels mostly give their results.
-Tensor allocate_by_position(const Tensor &model, int64_t size) {
-  return allocate({model.size(0), model.size(2), model.size(1), size}, model.scalar_type())
-      .transpose(1, 2);
-}
 
 // The owner of a block, and what the block holds.
 struct StoredWords {
@@ -94,28 +50,10 @@ const TranslationSet attention_translations(kAttentionRows);
 
 }  // namespace
 
-Attended attend(const Attention &attention) {
-  require(!attention.sequences);
-  const Grouped grouped(attention);
-  const Attended attended{allocate_by_position(attention.query, attention.value.size(3)),
-                          allocate(attention.query.sizes().slice(0, 3), at::kFloat)};
-  launch(FE_OP_ATTENTION, grouped.after({}),
-         {grouped(attended.output), grouped(attended.logsumexp)}, grouped.settings());
-  return attended;
-}
-
-AttentionGradients attend_backward(const Attention &attention, const Attended &attended,
-                                   const Tensor &grad_output, const Tensor &grad_bias) {
-  require(!attention.sequences);
-  const Grouped grouped(attention);
-  const auto like = [](const Tensor &model) { return allocate_by_position(model, model.size(3)); };
-  const AttentionGradients grads{like(attention.query), like(attention.key), like(attention.value)};
-  launch(
-      FE_OP_ATTENTION_BACKWARD,
-      grouped.after({grouped(grad_output), grouped(attended.output), grouped(attended.logsumexp)}),
-      {grouped(grads.query), grouped(grads.key), grouped(grads.value), grouped(grad_bias)},
-      grouped.settings());
-  return grads;
+void launch_attention(const fe_op_call &call) {
+  const std::vector<Operand> inputs(call.inputs, call.inputs + call.input_count),
+      outputs(call.outputs, call.outputs + call.output_count);
+  launch(call.op, inputs, outputs, {.sampling = call.sampling});
 }
 
 Tensor store_words(IntArrayRef sizes, at::ScalarType dtype, c10::ArrayRef<uint64_t> words) {
