@@ -123,8 +123,6 @@ inline DeviceIndex running_index() {
 
 // Sparse, nested and quantized tensors, which are made of dense ones.
 at::Tensor alias_parts(HostCall &call, const at::Tensor &tensor, Access access);
-void write_back_parts(HostCall &call, const at::Tensor &tensor, const at::Tensor &alias);
-at::Tensor adopt_parts(HostCall &call, const at::Tensor &result);
 
 // A stand-in for a captured op's argument. As on CUDA, it keeps a device tensor's address, but not
 // its memory, alive.

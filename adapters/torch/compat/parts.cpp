@@ -7,13 +7,14 @@
 #include <ATen/quantized/Quantizer.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "compat/tensors.h"
 #include "host_call.h"
 #include "plan.h"
 
 namespace ferrule {
 namespace {
 
-using MovePart = c10::function_ref<at::Tensor(const at::Tensor &)>;
+using compat::MovePart;
 
 // An alias holds the device's parts, since a host call needs them to outlive it.
 template <typename Impl>
@@ -120,25 +121,24 @@ at::Tensor alias_parts(HostCall &call, const at::Tensor &tensor, Access access) 
   return rebuild(tensor, lend, &held);
 }
 
-at::Tensor adopt_parts(HostCall &call, const at::Tensor &result) {
-  return rebuild(result, [&](const at::Tensor &part) { return call.adopt(part); }, nullptr);
+at::Tensor compat::map_parts(const at::Tensor &tensor, MovePart move) {
+  if (!tensor.defined()) return tensor;
+  return is_dense(tensor) ? move(tensor) : rebuild(tensor, move, nullptr);
 }
 
-// What a kernel wrote into the parts has arrived already. This is for parts that it replaced.
-void write_back_parts(HostCall &call, const at::Tensor &tensor, const at::Tensor &alias) {
-  const auto adopt = [&](const at::Tensor &part) { return call.adopt(part); };
+void compat::take_parts(const at::Tensor &tensor, const at::Tensor &model, MovePart move) {
   if (tensor.is_nested()) return;
   if (tensor.is_quantized()) {
-    impl_of<at::QTensorImpl>(tensor).set_quantizer_(moved_quantizer(alias, adopt));
-    if (tensor.sizes() != alias.sizes()) copy_geometry(tensor, alias);
+    impl_of<at::QTensorImpl>(tensor).set_quantizer_(moved_quantizer(model, move));
+    if (tensor.sizes() != model.sizes()) copy_geometry(tensor, model);
   } else if (tensor.is_sparse()) {
-    const auto &from = impl_of<at::SparseTensorImpl>(alias);
-    fill_coo(tensor, from, adopt(from.indices()), adopt(from.values()));
+    const auto &from = impl_of<at::SparseTensorImpl>(model);
+    fill_coo(tensor, from, move(from.indices()), move(from.values()));
   } else {
-    const auto &from = impl_of<at::SparseCsrTensorImpl>(alias);
-    impl_of<at::SparseCsrTensorImpl>(tensor).set_member_tensors(
-        adopt(from.compressed_indices()), adopt(from.plain_indices()), adopt(from.values()),
-        alias.sizes());
+    const auto &from = impl_of<at::SparseCsrTensorImpl>(model);
+    impl_of<at::SparseCsrTensorImpl>(tensor).set_member_tensors(move(from.compressed_indices()),
+                                                                move(from.plain_indices()),
+                                                                move(from.values()), model.sizes());
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
 
 #include "runtime.h"
 
@@ -11,6 +12,14 @@ constexpr c10::DispatchKeySet kLazyBits({c10::DispatchKey::Conjugate, c10::Dispa
 
 // Takes a tensor or a TensorImpl.
 bool is_dense(const auto &tensor) { return tensor.key_set().has(c10::DispatchKey::Dense); }
+
+using MovePart = c10::function_ref<at::Tensor(const at::Tensor &)>;
+
+// The tensor with `move` applied to it, or to each dense part of a sparse, nested or quantized one.
+at::Tensor map_parts(const at::Tensor &tensor, MovePart move);
+
+// Gives such a tensor the moved parts of `model`, where a kernel could have replaced its own.
+void take_parts(const at::Tensor &tensor, const at::Tensor &model, MovePart move);
 
 // The same layout's key on the CPU.
 inline c10::DispatchKeySet on_host(c10::DispatchKey key) {

@@ -13,9 +13,22 @@ namespace {
 
 thread_local std::exception_ptr replay_failure;
 
-void require_dense(const at::Tensor &tensor) {
-  TORCH_CHECK_NOT_IMPLEMENTED(compat::is_dense(tensor), "Ferrule cannot capture an op on a ",
-                              tensor.toString());
+// The dense tensors that these are, or are made of.
+std::vector<at::Tensor> parts_in(Arguments values) {
+  std::vector<at::Tensor> parts;
+  for (const at::Tensor *tensor : tensors_in(values)) {
+    compat::map_parts(*tensor, [&](const at::Tensor &part) { return parts.emplace_back(part); });
+  }
+  return parts;
+}
+
+c10::IValue map_all_parts(const c10::IValue &value, compat::MovePart move) {
+  return map_tensors(value, [&](const at::Tensor &each) { return compat::map_parts(each, move); });
+}
+
+bool are_dense(Arguments values) {
+  return std::ranges::all_of(tensors_in(values),
+                             [](const at::Tensor *each) { return compat::is_dense(*each); });
 }
 
 // What an op that only writes to its arguments returns: those of them that its schema names.
@@ -34,16 +47,24 @@ torch::jit::Stack written_arguments(const Op &op, Arguments arguments) {
 enum class StandIn { kZeros, kOnes, kMeta };
 
 // Pages of zeros cost nothing until they are written.
-at::Tensor stand_in_for(const at::Tensor &tensor, StandIn kind) {
-  if (!tensor.defined() || tensor.is_cpu()) return freeze(tensor);
+at::Tensor zeros_like(const at::Tensor &tensor) {
   const Layout layout(tensor);
-  if (kind == StandIn::kMeta) return layout.allocate(c10::GetAllocator(c10::kMeta));
   void *zeros = calloc(1, layout.storage_bytes);
   TORCH_CHECK(zeros, "the host has no room for ", layout.storage_bytes, " bytes of stand-ins");
   c10::DataPtr owned(zeros, zeros, free, c10::kCPU);
-  at::Tensor stand_in =
-      layout.on({{}, layout.storage_bytes, std::move(owned), c10::GetDefaultCPUAllocator(), true});
-  return kind == StandIn::kOnes ? stand_in.fill_(1) : stand_in;
+  return layout.on(
+      {{}, layout.storage_bytes, std::move(owned), c10::GetDefaultCPUAllocator(), true});
+}
+
+at::Tensor stand_in_for(const at::Tensor &tensor, StandIn kind) {
+  if (!tensor.defined() || tensor.is_cpu()) return freeze(tensor);
+  if (kind == StandIn::kMeta) return Layout(tensor).allocate(c10::GetAllocator(c10::kMeta));
+  at::Tensor stand_in = compat::map_parts(tensor, zeros_like);
+  if (kind == StandIn::kOnes && compat::is_dense(tensor)) stand_in.fill_(1);
+  // The last of a compressed tensor's rows, or columns, holds all of its entries.
+  if (tensor.key_set().has(c10::DispatchKey::SparseCsr))
+    parts_in({stand_in})[0].select(-1, -1).fill_(stand_in._nnz());
+  return stand_in;
 }
 
 // Runs the kernel on `stand_ins`, drawing from no generator of the user's.
@@ -58,15 +79,58 @@ torch::jit::Stack rehearse_on(const Op &op, DeviceIndex index, StandIn kind, Arg
   return stack;
 }
 
-// What the kernel returns for harmless values. Arguments that it resizes are resized too. Another
-// library's kernel may not take kindly to made-up values, so there its meta kernel comes first.
+void grow_like(const at::Tensor &real, const at::Tensor &model) {
+  if (model.storage().nbytes() > real.storage().nbytes() && !real.is_cpu()) {
+    resize_storage(*real.storage().unsafeGetStorageImpl(), model.storage().nbytes());
+  }
+}
+
+// Does to the arguments what a kernel did to their stand-ins, which began with the parts `given`,
+// and allocates its results. Those made of parts have no plan.
+torch::jit::Stack follow_rehearsal(const Op &op, DeviceIndex index, Arguments arguments,
+                                   Arguments stand_ins, at::TensorList given, Arguments results) {
+  const std::vector<at::Tensor> parts = parts_in(arguments);
+  const auto place = [&](const at::Tensor &model) {
+    const Layout layout(model);
+    for (size_t i = 0; i < given.size(); i++) {
+      if (!model.is_alias_of(given[i])) continue;
+      grow_like(parts[i], model);
+      return layout.describes(parts[i]) ? parts[i] : layout.on(parts[i].storage());
+    }
+    const size_t size_bytes = layout.storage_bytes;
+    return layout.on(device_storage(allocate_on(index, size_bytes), size_bytes));
+  };
+  for (size_t position = 0; position < arguments.size(); position++) {
+    const auto reals = tensors_in(arguments[position]), models = tensors_in(stand_ins[position]);
+    for (size_t i = 0; i < reals.size(); i++) {
+      const at::Tensor &real = *reals[i], &model = *models[i];
+      if (!compat::is_dense(real)) {
+        if (op.writes(position)) compat::take_parts(real, model, place);
+      } else if (model.sizes() != real.sizes()) {
+        grow_like(real, model);
+        real.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides());
+      }
+    }
+  }
+  if (!(op.traits & kHasResults)) return {};
+  if (are_dense(results)) return Plan(op, arguments, results).make_results(index);
+  torch::jit::Stack placed;
+  for (const c10::IValue &result : results) placed.push_back(map_all_parts(result, place));
+  return placed;
+}
+
+// Allocates what the kernel returns for harmless values. Arguments that it resizes are resized too.
+// Another library's kernel may not take kindly to made-up values, so there its meta kernel comes
+// first.
 torch::jit::Stack rehearse(const Op &op, DeviceIndex index, Arguments arguments) {
   using enum StandIn;
   std::exception_ptr first_failure;
   std::string last_cause;
   for (const StandIn kind :
        op.is_aten() ? std::array{kZeros, kOnes, kMeta} : std::array{kMeta, kZeros, kOnes}) {
+    if (kind == kMeta && !are_dense(arguments)) continue;
     torch::jit::Stack stand_ins, results;
+    std::vector<at::Tensor> given;
     try {
       for (const c10::IValue &argument : arguments) {
         const auto change = [&](const at::Tensor &tensor) { return stand_in_for(tensor, kind); };
@@ -74,6 +138,7 @@ torch::jit::Stack rehearse(const Op &op, DeviceIndex index, Arguments arguments)
                             : argument.isDevice() && kind == kMeta ? c10::Device(c10::kMeta)
                                                                    : map_tensors(argument, change));
       }
+      given = parts_in(stand_ins);
       results = rehearse_on(op, index, kind, stand_ins);
     } catch (const std::exception &error) {
       const auto *known = dynamic_cast<const c10::Error *>(&error);
@@ -85,18 +150,7 @@ torch::jit::Stack rehearse(const Op &op, DeviceIndex index, Arguments arguments)
       if (!first_failure && kind != kMeta) first_failure = std::current_exception();
       continue;
     }
-    const auto reals = tensors_in(arguments), models = tensors_in(stand_ins);
-    for (size_t i = 0; i < reals.size(); i++) {
-      const at::Tensor &real = *reals[i], &model = *models[i];
-      if (model.storage().nbytes() > real.storage().nbytes() && !real.is_cpu()) {
-        resize_storage(*real.storage().unsafeGetStorageImpl(), model.storage().nbytes());
-      }
-      if (model.sizes() != real.sizes()) {
-        real.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides());
-      }
-    }
-    for (const at::Tensor *result : tensors_in(results)) require_dense(*result);
-    return results;
+    return follow_rehearsal(op, index, arguments, stand_ins, given, results);
   }
   std::rethrow_exception(first_failure);
 }
@@ -104,6 +158,7 @@ torch::jit::Stack rehearse(const Op &op, DeviceIndex index, Arguments arguments)
 // An op that works in place is rehearsed only for its errors, and so only where that is cheap.
 bool is_worth_rehearsing(const Op &op, Arguments arguments) {
   constexpr size_t kMostBytes = size_t{16} << 20;
+  if (!are_dense(arguments)) return true;
   size_t size_bytes = 0;
   for (const at::Tensor *tensor : tensors_in(arguments)) size_bytes += tensor->nbytes();
   return std::ranges::any_of(op.handle.schema().arguments(), &c10::Argument::is_out) ||
@@ -114,7 +169,7 @@ bool is_worth_rehearsing(const Op &op, Arguments arguments) {
 torch::jit::Stack planned_results(const Op &op, DeviceIndex index, Arguments arguments) {
   if (op.traits & kHasResults) {
     if (const auto plan = Signature(op, arguments).find_plan()) return plan->make_results(index);
-    return Plan(op, arguments, rehearse(op, index, arguments)).make_results(index);
+    return rehearse(op, index, arguments);
   }
   if (op.meta && !(op.traits & kHostIndices)) {
     op.meta(arguments);
@@ -143,17 +198,35 @@ SharedState bind_generator(const Op &op, DeviceIndex index, torch::jit::Stack &a
   return state;
 }
 
-void replay(const Op &op, DeviceIndex index, Arguments arguments, Arguments frozen_results) {
-  for (const at::Tensor *tensor : tensors_in(arguments)) check_backed(*tensor);
+// A kernel may give such an argument other parts, so it counts as one more result.
+bool is_rebuilt(const Op &op, Arguments arguments, size_t position) {
+  return op.writes(position) && !are_dense(arguments[position]);
+}
+
+void replay(const Op &op, DeviceIndex index, torch::jit::Stack arguments,
+            Arguments frozen_results) {
+  for (const at::Tensor &part : parts_in(arguments)) check_backed(part);
+  torch::jit::Stack rebuilt;
+  for (size_t i = 0; i < arguments.size(); i++) {
+    if (!is_rebuilt(op, arguments, i)) continue;
+    arguments[i] = map_all_parts(arguments[i], [](const at::Tensor &part) { return part.clone(); });
+    rebuilt.push_back(arguments[i]);
+  }
+  HostCall computing(index);
+  torch::jit::Stack computed = op.compute(computing, arguments);
   HostCall call(index);
-  const torch::jit::Stack computed = op.compute(call, arguments);
-  const auto places = tensors_in(frozen_results), results = tensors_in(computed);
+  if (!(op.traits & kHasResults)) computed.clear();
+  for (const c10::IValue &each : rebuilt) {
+    computed.push_back(map_all_parts(
+        each, [&](const at::Tensor &part) { return call.alias(part, Access::kRead); }));
+  }
+  const std::vector<at::Tensor> places = parts_in(frozen_results), results = parts_in(computed);
   for (size_t i = 0; i < places.size(); i++) {
-    TORCH_CHECK(places.size() == results.size() && results[i]->sizes() == places[i]->sizes(),
+    TORCH_CHECK(places.size() == results.size() && results[i].sizes() == places[i].sizes(),
                 "Ferrule cannot replay ", op.handle.operator_name(),
                 ": the shapes of its results have changed since the capture");
-    check_backed(*places[i]);
-    call.alias(*places[i], Access::kOverwrite).copy_(*results[i]);
+    check_backed(places[i]);
+    call.alias(places[i], Access::kOverwrite).copy_(results[i]);
   }
   call.finish();
 }
@@ -161,8 +234,7 @@ void replay(const Op &op, DeviceIndex index, Arguments arguments, Arguments froz
 }  // namespace
 
 at::Tensor freeze(const at::Tensor &tensor) {
-  if (!tensor.defined()) return tensor;
-  require_dense(tensor);
+  if (!tensor.defined() || !compat::is_dense(tensor)) return compat::map_parts(tensor, freeze);
   if (tensor.is_cpu()) {
     // A host scalar is part of the captured launch.
     at::Tensor copy = tensor.tensor_data().clone();
@@ -208,16 +280,22 @@ void capture_call(DeviceIndex index, std::function<void()> work) {
 
 torch::jit::Stack capture(const Op &op, DeviceIndex index, Arguments arguments) {
   for (const at::Tensor *tensor : tensors_in(arguments)) {
-    require_dense(*tensor);
     // CUDA would upload such a tensor, and wait for that. A mask's indices go by pinned memory.
     const bool is_mask = op.traits & kHostIndices && tensor->scalar_type() == at::kBool;
     if (tensor->is_cpu() && tensor->dim() && !(op.traits & kAnyDevice) && !is_mask)
       note_synchronization();
   }
-  torch::jit::Stack results = planned_results(op, index, arguments), frozen, places;
-  for (const c10::IValue &argument : arguments) frozen.push_back(map_tensors(argument, freeze));
+  torch::jit::Stack frozen(arguments.size()), places;
+  for (size_t i = 0; i < arguments.size(); i++) {
+    if (!are_dense(arguments[i])) frozen[i] = map_tensors(arguments[i], freeze);
+  }
+  torch::jit::Stack results = planned_results(op, index, arguments);
   for (size_t i = 0; op.traits & kHasResults && i < results.size(); i++) {
     places.push_back(map_tensors(results[i], freeze));
+  }
+  for (size_t i = 0; i < arguments.size(); i++) {
+    if (are_dense(arguments[i])) frozen[i] = map_tensors(arguments[i], freeze);
+    if (is_rebuilt(op, arguments, i)) places.push_back(map_tensors(arguments[i], freeze));
   }
   SharedState state = bind_generator(op, index, frozen);
   capture_call(index, [&op, index, frozen = std::move(frozen), places = std::move(places),

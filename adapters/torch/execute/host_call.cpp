@@ -374,8 +374,10 @@ void HostCall::write_back_storage(TensorSlot &slot) {
 }
 
 void HostCall::write_back(TensorSlot &slot) {
-  if (slot.other.defined())
-    return write_back_parts(*this, compat::tensor_of(slot.real), slot.other);
+  if (slot.other.defined()) {
+    return compat::take_parts(compat::tensor_of(slot.real), slot.other,
+                              [&](const at::Tensor &part) { return adopt(part); });
+  }
   const c10::TensorImpl &alias = *slot.alias.unsafeGetTensorImpl();
   c10::TensorImpl &real = *slot.real;
   if (C10_UNLIKELY(!slot.real_storage || !alias.storage().is_alias_of(slot.storage))) {
@@ -433,7 +435,8 @@ at::Tensor HostCall::adopt(at::Tensor result, c10::DataPtr block) {
       if (slots.all[i]->lent().is_same(result)) return compat::tensor_of(slots.all[i]->real);
     }
   }
-  if (!is_dense(*host)) return adopt_parts(*this, result);
+  if (!is_dense(*host))
+    return compat::map_parts(result, [&](const at::Tensor &part) { return adopt(part); });
   if (is_shared) return Layout(result).on(adopt_storage(host->storage(), false, std::move(block)));
   if (!claim_storage(*host->unsafe_storage().unsafeGetStorageImpl())) {
     host->set_storage_keep_dtype(adopt_storage(host->storage(), true, std::move(block)));
