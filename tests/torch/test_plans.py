@@ -5,7 +5,6 @@ FERRULE_OPINFO chooses other entries of PyTorch's OpInfo database, as for test_o
 
 import json
 import os
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -19,11 +18,6 @@ from support import ferrule_command, run_under_ferrule
 WAYS = Path(__file__).parent / "opinfo" / "ways.py"
 DRY = ("--dry", "--gpu", "h100")
 needs_dry_run = pytest.mark.skipif(not HAS_CUDA_BUILD, reason="needs PyTorch's CUDA build")
-
-# Entries that a dry run captures and we do not, and why.
-NOT_CAPTURED = {
-    "sparse.*": "a replay cannot put a sparse tensor together from its parts",
-}
 
 
 def observe(selection, *ways, flags=(), env=None):
@@ -77,13 +71,22 @@ def test_what_cuda_captures_we_do(on_host):
     names = {entry for entry, _ in refused} | {"add"}
     on_cuda = observe(",".join(names), "run", "captured", flags=DRY)
     captured = {call for call, seen in on_cuda.items() if "error" not in seen[-1]}
-    faults = [
-        f"{call}: {error}"
-        for call, error in refused.items()
-        if call in captured and not any(fnmatchcase(call[0], each) for each in NOT_CAPTURED)
-    ]
+    faults = [f"{call}: {error}" for call, error in refused.items() if call in captured]
     assert captured
     assert not faults, "\n".join(faults)
+
+
+@needs_dry_run
+def test_tensors_made_of_parts_are_captured_where_cuda_captures_them():
+    program = Path(__file__).parent / "programs" / "captured_parts.py"
+    ours, cudas = (json.loads(ferrule_command("run", *each, program).stdout) for each in ((), DRY))
+    # How many entries these have depends on where both operands have theirs.
+    for name in ("coo + coo", "coo * coo", "csr @ csr"):
+        assert "cannot replay" in ours.pop(name)
+    # CUDA's own way to add these waits, and ours does not.
+    assert ours.pop("dense + csr") is True
+    for name, outcome in ours.items():
+        assert outcome is True if isinstance(cudas[name], bool) else "capturing" in outcome, name
 
 
 LIKE_CUDA = """

@@ -40,11 +40,18 @@ bool for_a_mask_unless_filling(Arguments arguments) {
   return !fills && for_a_mask(arguments);
 }
 
+bool if_dense(Arguments arguments) { return arguments[0].toTensor().layout() == at::kStrided; }
+
+bool if_entries_may_coincide(Arguments arguments) { return arguments[0].toTensor()._nnz() > 1; }
+
 const RuleSet rules({
     {{"_local_scalar_dense", "nonzero", "masked_select", "bincount", "_unique", "_unique2",
       "unique_dim", "unique_consecutive", "unique_dim_consecutive"},
      {.waits = always}},
     {{"_linalg_eigh", "linalg_eig", "_linalg_svd"}, {.waits = unless_empty}},
+    {{"_to_sparse", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc"},
+     {.waits = if_dense}},
+    {{"_coalesce"}, {.waits = if_entries_may_coincide}},
     {{"histc"}, {.waits = unless_told_range}},
     {{"segment_reduce"}, {.waits = to_check_lengths}},
     {{"equal"}, {.waits = unless_shapes_tell}},
