@@ -100,7 +100,8 @@ def calls_of_module(entry):
                 if given is None:
                     continue
                 module = entry.module_cls(*made.args, **made.kwargs).to("cuda", dtype)
-                module.train(training).requires_grad_(learns)
+                for parameter in module.train(training).parameters():
+                    parameter.requires_grad = learns  # A lazy one refuses `requires_grad_`.
                 yield f"{dtype} {training} {number}", module, (given.args, given.kwargs)
 
 
