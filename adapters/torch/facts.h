@@ -16,7 +16,7 @@ enum OpTrait : uint32_t {
   kStructured = 1 << 1,
   // float16 and bfloat16 are computed in float32: the CPU lacks them, or is slow at them.
   kWidens = 1 << 2,
-  // It goes to cuBLAS, which keeps a workspace.
+  // It is one of cuBLAS's products. A simple call's only temporary is that library's workspace.
   kBlas = 1 << 3,
   // Whatever the sizes, the CPU's kernel makes its results at one point, with CUDA's layouts.
   kRegular = 1 << 4,
@@ -87,6 +87,9 @@ struct OpFacts : Rules {
 
 // The device that an op runs on. Throws as CUDA does if its arguments disagree.
 DeviceIndex common_device(const OpFacts &op, Arguments arguments);
+
+// The library that serves a simple call of a `kBlas` op whose numbers are all 1.
+Blas library_for(Tensors tensors);
 
 // Calls `visit` on a tensor, or on each of a list's.
 template <typename Visit>

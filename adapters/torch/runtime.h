@@ -176,8 +176,10 @@ const at::Generator &default_generator(DeviceIndex index);
 // The generator that an op on that device draws from.
 fe_generator *generator_for(const std::optional<at::Generator> &given, DeviceIndex index);
 
-// Allocates what cuBLAS keeps for this thread and stream, unless it is there already.
-void hold_blas_workspace(DeviceIndex index);
+enum class Blas { kPlain, kLt };
+
+// Allocates what PyTorch would for one call of cuBLAS or cuBLASLt, and keeps it if PyTorch would.
+void use_blas_workspace(DeviceIndex index, Blas library = Blas::kPlain);
 
 void install_guard();
 void install_allocators();

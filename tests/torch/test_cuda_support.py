@@ -683,14 +683,18 @@ def test_backend_settings():
 
 
 @row("torch.backends.cuda", "cublas_workspace_size")
-def test_workspace_size(subject, monkeypatch):
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
-    assert subject() == 128 << 10 and subject(MIB) == MIB
+def test_workspace_size(subject):
+    default_bytes = subject()
+    assert subject(MIB) == MIB
     data = torch.ones(2, 2, device="cuda")
+    torch._C._cuda_clearCublasWorkspaces()
+    cuda.reset_peak_memory_stats()
     before = cuda.memory_allocated()
     data @ data
-    assert cuda.memory_allocated() == before + MIB
+    assert cuda.max_memory_allocated() == before + 512 + MIB
+    torch._C._cuda_resetCublasWorkspaceSize()
     torch._C._cuda_clearCublasWorkspaces()
+    assert subject() == default_bytes
 
 
 @row(

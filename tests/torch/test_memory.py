@@ -69,13 +69,15 @@ def test_a_cpu_kernels_scratch_is_not_device_memory(operation, result_bytes):
     assert torch.cuda.max_memory_allocated() == before + result_bytes
 
 
-def test_cublas_workspaces_count_per_stream_and_survive_empty_cache():
+def test_cublas_workspaces_are_kept_for_each_stream_or_last_one_call():
     x = torch.ones(2, 2, device="cuda")
+    kept_bytes = 0 if torch.__version__ >= (2, 15) else 8519680
     for count, stream in enumerate([torch.cuda.default_stream(), torch.cuda.Stream()], 1):
         with torch.cuda.stream(stream):
             x @ x @ x
         torch.cuda.empty_cache()
-        assert torch.cuda.memory_allocated() == 512 + count * 8519680
+        assert torch.cuda.memory_allocated() == 512 + count * kept_bytes
+    assert torch.cuda.max_memory_allocated() > 8519680
 
 
 def test_a_mem_pool_keeps_its_memory_apart():

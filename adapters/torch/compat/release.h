@@ -12,6 +12,13 @@ namespace ferrule::compat {
 constexpr bool kHasNarrowKernels = FERRULE_TORCH_AT_LEAST(14);
 constexpr bool kChecksAttentionClosely = FERRULE_TORCH_AT_LEAST(14);
 
+// Before, cuBLASLt kept a workspace of its own; later, neither library keeps one.
+constexpr bool kSharesBlasWorkspaces = FERRULE_TORCH_AT_LEAST(11);
+constexpr bool kAllocatesBlasWorkspacesEachCall = FERRULE_TORCH_AT_LEAST(15);
+
+// A Triton kernel takes batches of outer products from cuBLAS, in any real dtype.
+constexpr bool kHasOuterProductKernel = FERRULE_TORCH_AT_LEAST(13);
+
 // Otherwise routing to a pool is the only sign of a capture that an allocator gets.
 constexpr bool kMarksCaptures = FERRULE_TORCH_AT_LEAST(13);
 

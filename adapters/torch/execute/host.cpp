@@ -69,7 +69,8 @@ void CallKind::learn(Arguments arguments, const Plan &plan) const {
   const auto is_widened = [&](at::ScalarType dtype) {
     return dtype == at::kComplexHalf || (op_.traits & kWidens && is_narrow(dtype));
   };
-  if (!turns || plan.has_temporaries() || is_widened(plan.results[0].layout.dtype)) return;
+  if (!turns || is_widened(plan.results[0].layout.dtype)) return;
+  if (plan.has_temporaries() && !(op_.traits & kBlas)) return;
   for (const at::Tensor *input : tensors_in(arguments)) {
     if (op_.is_simple && !input->numel()) return;
     const bool is_kept =
@@ -168,6 +169,7 @@ torch::jit::Stack run_on_host(const Op &op, DeviceIndex index, Arguments argumen
     call.drawn_turns = turns;
     torch::jit::Stack results = op.compute(call, arguments);
     Steering(call).settle(results);
+    if (turns && op.traits & kBlas) use_blas_workspace(index, library_for(tensors_in(arguments)));
     return results;
   }
   const Signature signature(op, arguments);

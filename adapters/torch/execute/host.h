@@ -24,8 +24,8 @@ class CallKind {
   }
 
   void add(const at::Scalar &number) {
-    // A product that is scaled by 0 gets other factors.
-    if (op_.traits & kBlas && number.toComplexDouble() == 0.0) bits_ = 0;
+    // A product that is scaled may get other factors, or another library.
+    if (op_.traits & kBlas && number.toComplexDouble() != 1.0) bits_ = 0;
     push(kNumber + static_cast<uint64_t>(number.type()));
   }
 

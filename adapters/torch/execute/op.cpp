@@ -75,7 +75,6 @@ void Op::call(torch::jit::Stack &stack) const {
     results = (capturing_graph(index) ? capture : run_on_host)(*this, index, arguments);
   }
   if (takes_out) allocate_temporaries(*this, index, arguments);
-  if (traits & kBlas) hold_blas_workspace(index);
   torch::jit::drop(stack, uses.size());
   for (c10::IValue &result : *results) stack.push_back(std::move(result));
 }
@@ -86,7 +85,7 @@ bool Op::is_plain() const {
                           kHasResults |
                           (traits & kBlas ? kBlas | kWidens | kProduct | kAddedProduct : 0);
   return !translated::is_linked() && !(traits & ~served) && !waits &&
-         (is_simple || (!allocate && (!check || traits & kBlas))) && !substitute_.isValid() &&
+         (is_simple || (!allocate && !check)) && !substitute_.isValid() &&
          host_keys == c10::DispatchKeySet(c10::DispatchKey::CPU);
 }
 

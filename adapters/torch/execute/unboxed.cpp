@@ -26,15 +26,16 @@ struct Survey {
   void add(const auto &, bool) {}
 };
 
-template <typename... Values>
-bool is_simple_call(const Op &op, const Values &...values) {
+// What `rule` says of the tensors among `values`.
+template <typename Answer, typename... Values>
+Answer ask(Answer (*rule)(Tensors), const Values &...values) {
   std::array<const at::Tensor *, sizeof...(Values)> tensors;
   size_t count = 0;
   const auto add = [&]<typename Value>(const Value &value) {
     if constexpr (std::is_same_v<Value, at::Tensor>) tensors[count++] = &value;
   };
   (add(values), ...);
-  return op.is_simple({tensors.data(), count});
+  return rule({tensors.data(), count});
 }
 
 const at::Tensor &lend(HostCall &call, const at::Tensor &tensor) { return call.alias(tensor); }
@@ -57,8 +58,7 @@ class Unboxed final : public c10::OperatorKernel {
     Survey survey{op_.traits};
     survey.add(self, kIsInPlace);
     (survey.add(rest, false), ...);
-    if (op_.is_simple && survey.is_ordinary)
-      survey.is_ordinary = is_simple_call(op_, self, rest...);
+    if (op_.is_simple && survey.is_ordinary) survey.is_ordinary = ask(op_.is_simple, self, rest...);
     uint32_t turns = 0;
     if (!kIsInPlace && survey.is_ordinary) {
       CallKind kind(op_);
@@ -79,7 +79,7 @@ class Unboxed final : public c10::OperatorKernel {
       at::Tensor result = run(alias, lend(call, rest)...);
       call.finish();
       result = call.adopt(std::move(result));
-      if (survey.traits & kBlas) hold_blas_workspace(survey.index);
+      if (survey.traits & kBlas) use_blas_workspace(survey.index, ask(library_for, self, rest...));
       return result;
     }
   }

@@ -123,11 +123,6 @@ void check_fused_step(Arguments arguments) {
 }
 
 const RuleSet rules({
-    {{"mm", "addmm", "addmm_", "_addmm_activation", "addbmm", "addbmm_"},
-     {.check = lacks<is_integral, "addmm_cuda", 2>}},
-    {{"bmm", "baddbmm", "baddbmm_"}, {.check = lacks<is_integral, "baddbmm_cuda", 2>}},
-    {{"addmv", "addmv_"}, {.check = lacks<is_integral, "addmv_impl_cuda", 2>}},
-    {{"dot", "vdot"}, {.check = lacks<is_integral, "dot", 2>}},
     {{"avg_pool2d"}, {.check = lacks<is_integral, "avg_pool2d_out_cuda_frame">}},
     {{"avg_pool3d"}, {.check = lacks<is_integral, "avg_pool3d_out_cuda">}},
     {{"max_pool2d_with_indices"},

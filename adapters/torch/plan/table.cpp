@@ -8,9 +8,6 @@ namespace ferrule {
 namespace {
 
 const RuleSet traits({
-    {{"mm", "addmm", "addmm_", "_addmm_activation", "bmm", "baddbmm", "baddbmm_", "addbmm",
-      "addbmm_", "addmv", "addmv_", "dot", "vdot"},
-     {kBlas | kWidens}},
     {{"convolution", "_convolution", "convolution_backward"}, {kConvolution | kWidens}},
     // The CPU lacks these in half precision.
     {{"avg_pool3d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "multi_margin_loss",
@@ -45,14 +42,11 @@ const RuleSet traits({
       "batch_norm_gather_stats_with_counts"},
      {kWritesStatistics}},
     {{"index_add", "index_copy", "index_reduce"}, {kMetaUsesResult}},
-    {{"mm", "bmm"}, {kProduct}},
-    {{"addmm", "addmm_", "baddbmm", "baddbmm_"}, {kAddedProduct}},
     {{"record_stream", "_efficientzerotensor", "_sparse_coo_tensor_with_dims",
       "_sparse_coo_tensor_with_dims_and_tensors"},
      {kTouchesNoElement}},
     // So are the pointwise ops that run their own CPU kernel.
-    {{"mm", "addmm", "bmm", "baddbmm", "dot", "cat", "gather", "index_select", "tril", "triu"},
-     {kRegular}},
+    {{"cat", "gather", "index_select", "tril", "triu"}, {kRegular}},
     {{"sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "all", "any", "topk",
       "linalg_vector_norm", "_softmax", "_log_softmax", "addcmul"},
      {kRegular}},

@@ -15,6 +15,11 @@ void multiply_add(const Request &request, const Operand &addend, const Operand &
          {result});
 }
 
+// For an op that has no `meta`, and so runs without a plan. A form that only writes has one.
+void use_workspace(const Request &request) {
+  if (request.named("out").isNone()) use_blas_workspace(current_index());
+}
+
 void product(Request &request) {
   require_one_dtype({request.tensor(0), request.tensor(1), request.result()});
   launch(FE_OP_MATMUL, {request[0], request[1]}, {request.result()});
@@ -48,6 +53,7 @@ void widened_product(Request &request) {
   require(!kAdds || (at::is_expandable_to(addend.sizes(), sizes) &&
                      (addend.scalar_type() == dtype || addend.dtype() == left.dtype())));
   multiply_add(request, addend, left, right, request.make(0, sizes, dtype));
+  use_workspace(request);
 }
 
 // The sum over a batch is one product, of its matrices side by side.
@@ -60,6 +66,7 @@ void summed_products(Request &request) {
   require(at::is_expandable_to(addend.sizes(), sizes));
   multiply_add(request, addend, left.transpose(0, 1).flatten(1), right.flatten(0, 1),
                request.make(0, sizes, left.scalar_type()));
+  if (!request.result().is_same(addend)) use_workspace(request);
 }
 
 Operand row(const Tensor &vector) { return placed(vector, 2, FE_DIM(1)); }
@@ -95,6 +102,7 @@ void dot(Request &request) {
   require(left.dim() == 1 && left.sizes() == right.sizes());
   launch(FE_OP_MATMUL, {row(left), column(right)},
          {placed(request.make(0, {}, left.scalar_type()), 2)});
+  use_workspace(request);
 }
 
 using enum Takes;

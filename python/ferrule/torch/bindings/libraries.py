@@ -1,24 +1,18 @@
 """What `torch.backends` asks about NVIDIA's libraries, and the calls that need the real ones."""
 
 import enum
-import os
-import re
 import types
 from collections.abc import Callable
 from typing import Any
 
 from torch._C import _BlasBackend, _LinalgBackend
 
-from ferrule import _core
-from ferrule.torch import slot
+from ferrule.torch import adapter
 from ferrule.torch.refusals import refusal
 
 # The last release that PyTorch accepts on every GPU profile. Only Python is told of it: ATen finds
 # no cuDNN, and takes its generic paths.
 _CUDNN_VERSION = (9, 10, 2)
-_LT_BYTES = 1 << 20
-_WORKSPACE_VARIABLE = "CUBLAS_WORKSPACE_CONFIG"
-_given_workspace = {name: text for name, text in os.environ.items() if name == _WORKSPACE_VARIABLE}
 
 
 def setting(getter: str, setter: str, default: Any) -> dict[str, Callable[..., Any]]:
@@ -56,25 +50,22 @@ def _preference(library: str, default: Any) -> dict[str, Callable[..., Any]]:
     return {f"_get_{name}": lambda: kept["choice"], f"_set_{name}": assign}
 
 
-def _workspace_bytes() -> int:
-    parts = re.findall(r":(\d+):(\d+)", os.environ.get(_WORKSPACE_VARIABLE, ""))
-    if parts:
-        return sum(1024 * int(kibibytes) * int(count) for kibibytes, count in parts)
-    return int(_core.device_properties(slot.module().current_device())["blas_workspace_bytes"])
+def _workspace(library: str) -> dict[str, Callable[..., Any]]:
+    is_lt = library == "CublasLt"
 
+    def assign(size: int) -> None:
+        if not isinstance(size, int) or size < 0:
+            raise RuntimeError(
+                f"{library.lower()} workspace size must be a non-negative integer, but got {size!r}"
+            )
+        adapter.call("size_blas_workspace", is_lt, size)
 
-def _reset_workspace_bytes() -> None:
-    os.environ.pop(_WORKSPACE_VARIABLE, None)
-    os.environ.update(_given_workspace)
-    slot.natives._cuda_clearCublasWorkspaces()
-
-
-def _set_workspace_bytes(size: int) -> None:
-    """The adapter reads the variable whenever it sets a workspace aside."""
-    if size < 0:
-        raise RuntimeError(f"cublas workspace size must be non-negative, but got {size}")
-    os.environ[_WORKSPACE_VARIABLE] = f":{-(-size // 1024)}:1"
-    slot.natives._cuda_clearCublasWorkspaces()
+    name = f"{library}WorkspaceSize"
+    return {
+        f"_cuda_get{name}": lambda: adapter.fetch("blas_workspace_bytes", is_lt),
+        f"_cuda_set{name}": assign,
+        f"_cuda_reset{name}": lambda: adapter.call("size_blas_workspace", is_lt, -1),
+    }
 
 
 BINDINGS = {
@@ -90,13 +81,8 @@ BINDINGS = {
     "_has_magma": False,
     **_preference("blas", _BlasBackend.Cublas),
     **_preference("linalg", _LinalgBackend.Default),
-    "_cuda_getCublasWorkspaceSize": _workspace_bytes,
-    "_cuda_setCublasWorkspaceSize": _set_workspace_bytes,
-    "_cuda_resetCublasWorkspaceSize": _reset_workspace_bytes,
-    **setting("_cuda_getCublasLtWorkspaceSize", "_cuda_setCublasLtWorkspaceSize", _LT_BYTES),
-    "_cuda_resetCublasLtWorkspaceSize": (
-        lambda: slot.natives._cuda_setCublasLtWorkspaceSize(_LT_BYTES)
-    ),
+    **_workspace("Cublas"),
+    **_workspace("CublasLt"),
     "_cuda_getCurrentBlasHandle": refusal("give a cuBLAS handle"),
     "_cuda_getCurrentSolverHandle": refusal("give a cuSOLVER handle"),
 }

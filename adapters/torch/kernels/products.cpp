@@ -1,0 +1,68 @@
+// Products that, on CUDA alone, take half precision and give float32.
+#include <ATen/native/Resize.h>
+
+#include "kernels.h"
+#include "precision.h"
+
+namespace ferrule::wide_products {
+namespace {
+
+using namespace precision;
+using at::Tensor;
+using Product = Tensor (Tensor::*)(const Tensor &) const;
+using AddedProduct = Tensor (Tensor::*)(const Tensor &, const Tensor &, const at::Scalar &,
+                                        const at::Scalar &) const;
+
+void check_factors(const Tensor &left, const Tensor &right, at::ScalarType dtype) {
+  TORCH_CHECK(left.dtype() == right.dtype(), "input dtypes must be the same");
+  TORCH_CHECK(dtype == left.scalar_type() || (dtype == at::kFloat && is_narrow(left)),
+              "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs");
+}
+
+template <Product kMultiply>
+Tensor product(const Tensor &left, const Tensor &right, at::ScalarType dtype) {
+  check_factors(left, right, dtype);
+  return (wide(left).*kMultiply)(wide(right)).to(dtype);
+}
+
+template <AddedProduct kMultiply>
+Tensor added_product(const Tensor &addend, const Tensor &left, const Tensor &right,
+                     at::ScalarType dtype, const at::Scalar &beta, const at::Scalar &alpha) {
+  check_factors(left, right, dtype);
+  TORCH_CHECK(addend.scalar_type() == dtype || addend.dtype() == left.dtype(),
+              "self dtype must match either out_dtype or mat1 dtype");
+  return (wide(addend).*kMultiply)(wide(left), wide(right), beta, alpha).to(dtype);
+}
+
+Tensor store(const Tensor &result, const Tensor &out) {
+  TORCH_CHECK(out.dtype() == result.dtype(),
+              "out_dtype must be the same as the dtype of the provided out tensor");
+  at::native::resize_output(out, result.sizes());
+  return out.copy_(result);
+}
+
+template <Product kMultiply>
+Tensor product_into(const Tensor &left, const Tensor &right, at::ScalarType dtype, Tensor out) {
+  return store(product<kMultiply>(left, right, dtype), out);
+}
+
+template <AddedProduct kMultiply>
+Tensor added_product_into(const Tensor &addend, const Tensor &left, const Tensor &right,
+                          at::ScalarType dtype, const at::Scalar &beta, const at::Scalar &alpha,
+                          Tensor out) {
+  return store(added_product<kMultiply>(addend, left, right, dtype, beta, alpha), out);
+}
+
+const KernelSet kernels([](Registrar &add) {
+  add.host("mm.dtype", TORCH_FN(product<&Tensor::mm>));
+  add.host("bmm.dtype", TORCH_FN(product<&Tensor::bmm>));
+  add.host("addmm.dtype", TORCH_FN(added_product<&Tensor::addmm>));
+  add.host("baddbmm.dtype", TORCH_FN(added_product<&Tensor::baddbmm>));
+  add.host("mm.dtype_out", TORCH_FN(product_into<&Tensor::mm>));
+  add.host("bmm.dtype_out", TORCH_FN(product_into<&Tensor::bmm>));
+  add.host("addmm.dtype_out", TORCH_FN(added_product_into<&Tensor::addmm>));
+  add.host("baddbmm.dtype_out", TORCH_FN(added_product_into<&Tensor::baddbmm>));
+});
+
+}  // namespace
+}  // namespace ferrule::wide_products
