@@ -75,6 +75,25 @@ FE_API FE_NODISCARD fe_status fe_pool_begin(fe_device *device, fe_pool_id id, fe
 /* Does not release the pool. */
 FE_API fe_status fe_pool_end(fe_device *device, fe_pool_id id);
 
+/* Which blocks of a private pool are live. A graph's launch fills blocks that the allocator takes
+ * for free, so the pool must return to how the capture left it before another graph can follow. */
+typedef struct fe_checkpoint fe_checkpoint;
+
+/* Outside a capture, first waits for the pool's freed blocks that other streams were using. */
+FE_API FE_NODISCARD fe_status fe_pool_checkpoint(fe_device *device, fe_pool_id id,
+                                                 fe_checkpoint **out_checkpoint);
+
+/* Frees every block of the checkpoint's pool, then makes its own blocks live again, in their
+ * places. No byte of memory changes. FE_BAD_STATE if the pool has no user, or has given back memory
+ * since; after the latter only some of the blocks are live. */
+FE_API FE_NODISCARD fe_status fe_pool_restore(fe_device *device, const fe_checkpoint *checkpoint);
+
+/* The addresses of its live blocks, which last as long as it does. */
+FE_API const fe_addr *fe_checkpoint_blocks(const fe_checkpoint *checkpoint, size_t *out_count);
+
+/* Accepts null. A checkpoint holds no memory of the device, and may outlive it. */
+FE_API void fe_checkpoint_destroy(fe_checkpoint *checkpoint);
+
 FE_END_C
 
 #endif

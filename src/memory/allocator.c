@@ -79,24 +79,12 @@ void fe_allocator_destroy(fe_allocator *allocator) {
   free(allocator);
 }
 
-static fe_status allocate(fe_allocator *allocator, fe_request *request, fe_addr *out_address) {
-  if (request->size_bytes > MAX_REQUEST_BYTES) {
-    request->attempted_bytes = request->size_bytes;
-    return fe_shortage_report(allocator, request);
-  }
-  if (allocator->fence_queues || allocator->postponed) fe_pending_collect(allocator);
-  if (allocator->routes) {
-    request->pool = fe_pools_route(allocator, request->stream);
-    request->pool->was_captured |= allocator->capture_count && request->pool->use_count;
-  }
-  fe_block *block;
-  fe_status status = allocator->policy->take(allocator, request, &block);
-  if (status == FE_NO_DEVICE_MEMORY) status = fe_shortage_recover(allocator, request, &block);
-  if (status != FE_OK) return status;
-
+__attribute__((always_inline)) static inline void make_live(fe_allocator *allocator,
+                                                            fe_block *block, size_t requested_bytes,
+                                                            fe_stream_key stream) {
   block->state = FE_BLOCK_LIVE;
-  block->requested_bytes = request->size_bytes;
-  block->stream = request->stream;
+  block->requested_bytes = requested_bytes;
+  block->stream = stream;
   block->uses = NULL;
   block->stack = allocator->stack;
   fe_block_table_add(&allocator->live, block);
@@ -111,6 +99,32 @@ static fe_status allocate(fe_allocator *allocator, fe_request *request, fe_addr 
     fe_counter_rise(&stats->oversize_allocations, 1);
   }
   fe_allocator_note(allocator, FE_ACTION_ALLOC, block);
+}
+
+void fe_allocator_make_live(fe_allocator *allocator, fe_block *block, size_t requested_bytes,
+                            fe_stream_key stream) {
+  make_live(allocator, block, requested_bytes, stream);
+}
+
+void fe_allocator_free_live(fe_allocator *allocator, fe_addr address) {
+  free_block(allocator, fe_block_table_find(&allocator->live, address));
+}
+
+static fe_status allocate(fe_allocator *allocator, fe_request *request, fe_addr *out_address) {
+  if (request->size_bytes > MAX_REQUEST_BYTES) {
+    request->attempted_bytes = request->size_bytes;
+    return fe_shortage_report(allocator, request);
+  }
+  if (allocator->fence_queues || allocator->postponed) fe_pending_collect(allocator);
+  if (allocator->routes) {
+    request->pool = fe_pools_route(allocator, request->stream);
+    request->pool->was_captured |= allocator->capture_count && request->pool->use_count;
+  }
+  fe_block *block;
+  fe_status status = allocator->policy->take(allocator, request, &block);
+  if (status == FE_NO_DEVICE_MEMORY) status = fe_shortage_recover(allocator, request, &block);
+  if (status != FE_OK) return status;
+  make_live(allocator, block, request->size_bytes, request->stream);
   *out_address = block->address;
   return FE_OK;
 }

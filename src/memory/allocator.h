@@ -49,6 +49,9 @@ void fe_allocator_pool_empty_cache(fe_allocator *allocator, fe_pool_id id);
 fe_status fe_allocator_pool_begin(fe_allocator *allocator, fe_pool_id id, fe_pool_filter filter,
                                   void *context);
 fe_status fe_allocator_pool_end(fe_allocator *allocator, fe_pool_id id);
+fe_status fe_allocator_checkpoint(fe_allocator *allocator, fe_pool_id id,
+                                  fe_checkpoint **out_checkpoint);
+fe_status fe_allocator_restore(fe_allocator *allocator, const fe_checkpoint *checkpoint);
 
 /* Bracket a graph capture; they nest. Meanwhile no fence is made or asked about and no memory goes
  * back to the source, so a freed block that other streams have used stays pending. */

@@ -96,6 +96,12 @@ struct fe_policy {
   fe_status (*check)(const fe_pool *pool);
   /* Optional. Releases just enough for a failed request; true if it is worth taking again. */
   bool (*make_room)(fe_allocator *allocator, const fe_request *request);
+  /* Takes again a block that `visit` once showed in a private pool, for the stream of its segment.
+   * Those before it in the segment have been dealt with. FE_NOT_FOUND unless its place is free. */
+  fe_status (*take_at)(fe_allocator *allocator, fe_pool *pool, const fe_block *saved,
+                       fe_block **out_block);
+  /* Restoring a segment takes its free blocks too, for a moment, as in PyTorch. */
+  bool restores_gaps;
 };
 
 extern const fe_policy fe_torch_policy, fe_compact_policy;
@@ -173,6 +179,11 @@ fe_status fe_allocator_add_pages(const fe_allocator *allocator, fe_addr address,
                                  size_t page_bytes, fe_page **pages);
 void fe_allocator_drop_pages(const fe_allocator *allocator, fe_addr address, size_t size_bytes,
                              size_t page_bytes, fe_page **pages);
+
+/* Count a block that the policy has yielded into, and a live block out of, the allocator's. */
+void fe_allocator_make_live(fe_allocator *allocator, fe_block *block, size_t requested_bytes,
+                            fe_stream_key stream);
+void fe_allocator_free_live(fe_allocator *allocator, fe_addr address);
 
 /* Awaits pending blocks, then trims the default pool and those without a user. */
 void fe_allocator_release_cache(fe_allocator *allocator);

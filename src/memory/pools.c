@@ -36,7 +36,7 @@ static fe_status check_private(fe_pool_id id) {
   return fe_fail(FE_INVALID_ARGUMENT, "(0, 0) names the default pool, not a private one");
 }
 
-static fe_status find(fe_allocator *allocator, fe_pool_id id, fe_pool **out_pool) {
+fe_status fe_pools_find(fe_allocator *allocator, fe_pool_id id, fe_pool **out_pool) {
   *out_pool = pool_at_most(allocator, id);
   FE_TRY(check_private(id));
   if (!precedes((*out_pool)->id, id) && !(*out_pool)->is_deleted) return FE_OK;
@@ -124,7 +124,7 @@ fe_status fe_allocator_pool_retain(fe_allocator *allocator, fe_pool_id id,
 fe_status fe_allocator_pool_release(fe_allocator *allocator, fe_pool_id id) {
   fe_pool *pool;
   FE_LOCK_HOLD(&allocator->lock);
-  FE_TRY(find(allocator, id, &pool));
+  FE_TRY(fe_pools_find(allocator, id, &pool));
   if (!pool->use_count) {
     return fe_fail(FE_BAD_STATE, "the pool " ID_FORMAT " has no user to release", ID_ARGS(id));
   }
@@ -138,7 +138,7 @@ fe_status fe_allocator_pool_set_flags(fe_allocator *allocator, fe_pool_id id, ui
   }
   fe_pool *pool;
   FE_LOCK_HOLD(&allocator->lock);
-  FE_TRY(find(allocator, id, &pool));
+  FE_TRY(fe_pools_find(allocator, id, &pool));
   pool->flags = flags;
   return FE_OK;
 }
@@ -154,7 +154,7 @@ static fe_pool_info describe(const fe_pool *pool) {
 fe_status fe_allocator_pool_info(fe_allocator *allocator, fe_pool_id id, fe_pool_info *out_info) {
   fe_pool *pool;
   FE_LOCK_HOLD(&allocator->lock);
-  FE_TRY(find(allocator, id, &pool));
+  FE_TRY(fe_pools_find(allocator, id, &pool));
   *out_info = describe(pool);
   return FE_OK;
 }
@@ -204,7 +204,7 @@ fe_status fe_allocator_pool_begin(fe_allocator *allocator, fe_pool_id id, fe_poo
 fe_status fe_allocator_pool_end(fe_allocator *allocator, fe_pool_id id) {
   FE_LOCK_HOLD(&allocator->lock);
   fe_pool *pool;
-  FE_TRY(find(allocator, id, &pool));
+  FE_TRY(fe_pools_find(allocator, id, &pool));
   fe_pool_route **link = route_into(allocator, pool), *route = *link;
   if (!route) return fe_fail(FE_BAD_STATE, "no allocations go to the pool " ID_FORMAT, ID_ARGS(id));
   *link = route->next;

@@ -4,6 +4,9 @@
 
 #include "memory/policy.h"
 
+/* A private pool that has not been deleted. */
+fe_status fe_pools_find(fe_allocator *allocator, fe_pool_id id, fe_pool **out_pool);
+
 /* The pool that the calling thread's allocation on `stream` belongs in. */
 fe_pool *fe_pools_route(fe_allocator *allocator, fe_stream_key stream);
 

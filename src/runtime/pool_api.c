@@ -58,3 +58,18 @@ fe_status fe_pool_end(fe_device *device, fe_pool_id id) {
   FE_TRY(fe_device_check(device));
   return fe_allocator_pool_end(device->allocator, id);
 }
+
+fe_status fe_pool_checkpoint(fe_device *device, fe_pool_id id, fe_checkpoint **out_checkpoint) {
+  FE_REQUIRE_POINTER(out_checkpoint);
+  *out_checkpoint = NULL;
+  FE_TRY(fe_device_check(device));
+  FE_TRY(fe_stream_check_may_wait());
+  return fe_allocator_checkpoint(device->allocator, id, out_checkpoint);
+}
+
+fe_status fe_pool_restore(fe_device *device, const fe_checkpoint *checkpoint) {
+  FE_TRY(fe_device_check(device));
+  FE_REQUIRE_POINTER(checkpoint);
+  FE_TRY(fe_stream_check_may_wait());
+  return fe_allocator_restore(device->allocator, checkpoint);
+}

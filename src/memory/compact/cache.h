@@ -121,6 +121,9 @@ void fe_pages_trim(fe_allocator *allocator, fe_cache *cache);
 
 fe_status fe_segments_take(fe_allocator *allocator, fe_cache *cache, fe_heap *heap,
                            size_t size_bytes, fe_request *request, fe_span **out_span);
+/* From anywhere in a gap. Needs one spare. */
+fe_span *fe_segments_carve(fe_allocator *allocator, fe_span *span, fe_addr address,
+                           size_t size_bytes);
 void fe_segments_give_back(fe_allocator *allocator, fe_span *span);
 void fe_segments_trim(fe_allocator *allocator, fe_cache *cache);
 
@@ -140,6 +143,9 @@ fe_status fe_views_draft(fe_heap *heap, fe_harvest *harvest, size_t view_bytes,
 fe_status fe_views_map(fe_allocator *allocator, fe_view *view);
 /* A block in an idle view, each of whose pieces names the span with its gap. */
 fe_span *fe_views_occupy(const fe_allocator *allocator, fe_view *view, size_t size_bytes);
+/* As `fe_views_occupy`, but finds those gaps. Null unless the view is idle and its pages free. */
+fe_span *fe_views_take(const fe_allocator *allocator, fe_heap *heap, fe_view *view,
+                       size_t size_bytes, size_t likely_bin);
 void fe_views_give_back(fe_allocator *allocator, fe_span *span);
 void fe_views_trim(fe_allocator *allocator, fe_cache *cache);
 

@@ -59,6 +59,8 @@ static fe_status adopt(miss *miss, const fe_piece *piece, size_t size_bytes) {
 /* Takes the smallest of the other heap's pieces that holds the whole block; failing that, and if
  * the block can be stitched, as many as the heap is short of. */
 static fe_status borrow(miss *miss, bool may_stitch) {
+  /* A private pool's pages stay with their heap, where a checkpoint will look for them. */
+  if (miss->cache->pool != &miss->allocator->default_pool) return FE_OK;
   if (may_stitch && has_enough(miss)) return FE_OK;
   fe_harvest offer;
   fe_pages_harvest(miss->cache, &fe_lane_of(miss->heap)->heaps[!miss->heap->is_small], &offer);

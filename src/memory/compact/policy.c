@@ -90,6 +90,33 @@ static fe_status take(fe_allocator *allocator, fe_request *request, fe_block **o
   return take_slowly(allocator, request, out_block);
 }
 
+static fe_span *take_from(fe_allocator *allocator, fe_heap *heap, const fe_block *saved) {
+  const fe_cache *cache = fe_cache_of(heap);
+  for (fe_view *view = cache->views; view; view = view->next) {
+    if (view->span.block.address != saved->address || view->size_bytes < saved->size_bytes)
+      continue;
+    return fe_views_take(allocator, heap, view, saved->size_bytes, 0);
+  }
+  fe_span *span = fe_heap_locate(heap, saved->address, saved->size_bytes, 0);
+  if (!span) return NULL;
+  return cache->page_bytes
+             ? fe_heap_carve_at(span, saved->address, saved->size_bytes, FE_SPAN_PLAIN)
+             : fe_segments_carve(allocator, span, saved->address, saved->size_bytes);
+}
+
+static fe_status take_at(fe_allocator *allocator, fe_pool *pool, const fe_block *saved,
+                         fe_block **out_block) {
+  fe_cache *cache = pool->heaps;
+  fe_lane *lane = cache ? *lane_link(cache, saved->stream) : NULL;
+  if (!lane) return FE_NOT_FOUND;
+  FE_TRY(fe_spares_stock(&cache->spares, FE_MAX_PIECES));
+  fe_span *span = take_from(allocator, &lane->heaps[0], saved);
+  if (!span) span = take_from(allocator, &lane->heaps[1], saved);
+  if (!span) return FE_NOT_FOUND;
+  *out_block = &span->block;
+  return FE_OK;
+}
+
 static void give_back(fe_allocator *allocator, fe_block *block) {
   fe_span *span = (fe_span *)block;
   if (__builtin_expect(span->heap->journal != NULL, 0))
@@ -150,4 +177,5 @@ const fe_policy fe_compact_policy = {
     .forget = forget,
     .visit = fe_compact_visit,
     .check = fe_compact_check,
+    .take_at = take_at,
 };

@@ -19,16 +19,6 @@ void fe_repeat_forget(fe_heap *heap) {
   heap->journal = NULL;
 }
 
-static fe_span *take_view(fe_allocator *allocator, fe_heap *heap, fe_turn *turn) {
-  fe_view *view = turn->view;
-  if (view->is_live) return NULL;
-  for (fe_piece *piece = view->pieces; piece < view->pieces + view->piece_count; piece++) {
-    piece->span = fe_heap_locate(heap, piece->address, piece->size_bytes, turn->bin);
-    if (!piece->span) return NULL;
-  }
-  return fe_views_occupy(allocator, view, turn->size_bytes);
-}
-
 static fe_span *take_place(fe_heap *heap, fe_turn *turn) {
   fe_span *span = fe_heap_locate(heap, turn->address, turn->size_bytes, turn->bin);
   if (!span) return NULL;
@@ -43,7 +33,8 @@ static fe_span *follow_plan(fe_allocator *allocator, fe_heap *heap, size_t size_
   fe_span *span = NULL;
   if (turn->size_bytes == size_bytes &&
       fe_spares_stock(heap->spares, turn->view ? turn->view->piece_count : 1) == FE_OK) {
-    span = turn->view ? take_view(allocator, heap, turn) : take_place(heap, turn);
+    span = turn->view ? fe_views_take(allocator, heap, turn->view, size_bytes, turn->bin)
+                      : take_place(heap, turn);
   }
   if (!span) drop_plan(heap);
   return span;

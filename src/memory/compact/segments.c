@@ -43,6 +43,16 @@ static void count_split(fe_memory_stats *stats, const fe_span *span,
   change(&stats->inactive_split_bytes, span->heap->is_small, span->gap_bytes);
 }
 
+fe_span *fe_segments_carve(fe_allocator *allocator, fe_span *span, fe_addr address,
+                           size_t size_bytes) {
+  count_split(&allocator->stats, span, fe_counters_fall);
+  fe_span *carved = fe_heap_carve_at(span, address, size_bytes, FE_SPAN_IN_SEGMENT);
+  carved->block.is_small = span->heap->is_small;
+  count_split(&allocator->stats, span, fe_counters_rise);
+  count_split(&allocator->stats, carved, fe_counters_rise);
+  return carved;
+}
+
 fe_status fe_segments_take(fe_allocator *allocator, fe_cache *cache, fe_heap *heap,
                            size_t size_bytes, fe_request *request, fe_span **out_span) {
   FE_TRY(fe_spares_stock(&cache->spares, 2));
@@ -52,10 +62,7 @@ fe_status fe_segments_take(fe_allocator *allocator, fe_cache *cache, fe_heap *he
     if (!span) return status;
   }
   if (cache->pool->flags & FE_POOL_NO_SPLIT) size_bytes = span->gap_bytes;
-  count_split(&allocator->stats, span, fe_counters_fall);
-  *out_span = fe_heap_carve(heap, span, size_bytes, FE_SPAN_IN_SEGMENT);
-  (*out_span)->block.is_small = heap->is_small;
-  count_split(&allocator->stats, *out_span, fe_counters_rise);
+  *out_span = fe_segments_carve(allocator, span, span->gap_address, size_bytes);
   return FE_OK;
 }
 

@@ -45,6 +45,16 @@ fe_span *fe_views_occupy(const fe_allocator *allocator, fe_view *view, size_t si
   return &view->span;
 }
 
+fe_span *fe_views_take(const fe_allocator *allocator, fe_heap *heap, fe_view *view,
+                       size_t size_bytes, size_t likely_bin) {
+  if (view->is_live) return NULL;
+  for (fe_piece *piece = view->pieces; piece < view->pieces + view->piece_count; piece++) {
+    piece->span = fe_heap_locate(heap, piece->address, piece->size_bytes, likely_bin);
+    if (!piece->span) return NULL;
+  }
+  return fe_views_occupy(allocator, view, size_bytes);
+}
+
 static bool locate(const fe_harvest *harvest, fe_piece *piece) {
   for (size_t i = 0; i < harvest->count; i++) {
     const fe_piece *free_piece = &harvest->pieces[i];

@@ -65,6 +65,11 @@ static fe_status take(fe_allocator *allocator, fe_request *request, fe_block **o
   return FE_OK;
 }
 
+static fe_status take_at(fe_allocator *allocator, fe_pool *pool, const fe_block *saved,
+                         fe_block **out_block) {
+  return fe_torch_policy.take_at(allocator, pool, saved, out_block);
+}
+
 static void give_back(fe_allocator *allocator, fe_block *block) {
   if (is_private(block->pool)) {
     fe_torch_policy.give_back(allocator, block);
@@ -128,6 +133,8 @@ static const fe_policy direct_policy = {
     .forget = forget,
     .visit = visit,
     .check = check,
+    .take_at = take_at,
+    .restores_gaps = true,
 };
 
 fe_status fe_allocator_set_supplier(fe_allocator *allocator, const fe_supplier *supplier) {

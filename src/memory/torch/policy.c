@@ -86,10 +86,10 @@ static bool is_worth_splitting(const fe_allocator *allocator, const fe_torch_blo
 
 /* Takes `size_bytes` off the front of a free block, or all of it. */
 static fe_status carve(fe_allocator *allocator, fe_torch_block *taken, size_t size_bytes,
-                       bool may_expand) {
+                       bool splits) {
   const bool is_small = taken->base.is_small, was_split = fe_torch_is_split(taken);
   fe_torch_block *rest = NULL;
-  if (is_worth_splitting(allocator, taken, size_bytes, may_expand)) {
+  if (splits) {
     rest = malloc(sizeof *rest);
     if (!rest) return fe_fail(FE_NO_HOST_MEMORY, "no memory to track a block");
   }
@@ -136,7 +136,22 @@ static fe_status take(fe_allocator *allocator, fe_request *request, fe_block **o
     if (!taken) return status;
   }
   *out_block = &taken->base;
-  return carve(allocator, taken, size_bytes, may_expand);
+  return carve(allocator, taken, size_bytes,
+               is_worth_splitting(allocator, taken, size_bytes, may_expand));
+}
+
+static fe_status take_at(fe_allocator *allocator, fe_pool *pool, const fe_block *saved,
+                         fe_block **out_block) {
+  const fe_torch_heap *heap = fe_torch_heap_for(pool, saved->stream, saved->is_small);
+  if (!heap) return fe_fail(FE_NO_HOST_MEMORY, "no memory to track a stream's blocks");
+  fe_tree_node *head = fe_tree_at_most(&heap->segments, saved->address);
+  fe_torch_block *taken = head ? FE_CONTAINER_OF(head, fe_torch_block, by_address) : NULL;
+  while (taken && taken->base.address != saved->address) taken = taken->after;
+  if (!fe_torch_is_free(taken) || taken->is_gap || taken->base.size_bytes < saved->size_bytes) {
+    return FE_NOT_FOUND;
+  }
+  *out_block = &taken->base;
+  return carve(allocator, taken, saved->size_bytes, taken->base.size_bytes > saved->size_bytes);
 }
 
 static void shift(fe_counters *counters, bool is_small, int64_t amount) {
@@ -168,4 +183,6 @@ const fe_policy fe_torch_policy = {
     .visit = fe_torch_visit,
     .check = fe_torch_check,
     .make_room = fe_torch_make_room,
+    .take_at = take_at,
+    .restores_gaps = true,
 };

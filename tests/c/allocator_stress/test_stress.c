@@ -23,6 +23,7 @@ typedef struct rig {
 typedef struct slot {
   fe_addr address;
   size_t size_bytes;
+  fe_stream_key stream;
   unsigned stream_bits;
 } slot;
 
@@ -65,6 +66,7 @@ static void replace(worker *worker, slot *slot) {
   const fe_stream_key stream = below(worker, worker->stream_count);
   slot->size_bytes = below(worker, 4) ? (size_t)exp2(6 + 20 * erand48(worker->generator))
                                       : (1 + below(worker, 12)) * 2 * MIB;
+  slot->stream = stream;
   slot->stream_bits = 1U << stream;
   const fe_status status =
       fe_allocator_allocate(worker->rig->allocator, slot->size_bytes, stream, &slot->address);
@@ -236,11 +238,75 @@ static void any_call_to_the_source_may_fail(void **state) {
   }
 }
 
+static void assert_blocks_are(const fe_checkpoint *checkpoint, const slot *slots) {
+  size_t count, found_count = 0, held_count = 0;
+  const fe_addr *addresses = fe_checkpoint_blocks(checkpoint, &count);
+  for (const slot *each = slots; each < slots + MAX_SLOTS; each++) {
+    held_count += each->address != 0;
+    for (size_t i = 0; i < count; i++) found_count += addresses[i] == each->address;
+  }
+  assert_int_equal(count, held_count);
+  assert_int_equal(found_count, held_count);
+}
+
+/* The GPU sees to it that no later block shares a byte with a restored one. */
+static void a_pool_returns_to_any_of_its_checkpoints(void **state) {
+  enum { COUNT = 6 };
+  rig rig;
+  open_rig(&rig, *state, 16 * GIB);
+  fe_allocator *allocator = rig.allocator;
+  worker saved[COUNT], worker = new_worker(&rig, 1, MAX_SLOTS, 0);
+  fe_checkpoint *checkpoints[COUNT] = {0}, *now;
+  int64_t allocated_bytes[COUNT];
+  assert_int_equal(fe_allocator_checkpoint(allocator, worker.pool, &now), FE_NOT_FOUND);
+  assert_ok(fe_allocator_pool_begin(allocator, worker.pool, NULL, NULL));
+  for (size_t round = 0; round < 60; round++) {
+    for (size_t i = 0; i < 100; i++) {
+      slot *slot = &worker.slots[below(&worker, MAX_SLOTS)];
+      (i % 10 == 0 ? share : i % 10 < 3 ? vacate : replace)(&worker, slot);
+    }
+    const size_t kept = round % COUNT, chosen = below(&worker, round < COUNT ? round + 1 : COUNT);
+    fe_checkpoint_destroy(checkpoints[kept]);
+    assert_ok(fe_allocator_checkpoint(allocator, worker.pool, &checkpoints[kept]));
+    saved[kept] = worker;
+    allocated_bytes[kept] = fe_allocator_stats(allocator).allocated_bytes.all.current;
+    fe_allocator_empty_cache(allocator);
+
+    const int64_t reserved_bytes = fe_allocator_stats(allocator).reserved_bytes.all.current;
+    strict_gpu_abandon(&rig.gpu);
+    assert_ok(fe_allocator_restore(allocator, checkpoints[chosen]));
+    assert_ok(fe_allocator_check(allocator));
+    const fe_memory_stats stats = fe_allocator_stats(allocator);
+    assert_int_equal(stats.allocated_bytes.all.current, allocated_bytes[chosen]);
+    assert_int_equal(stats.reserved_bytes.all.current, reserved_bytes);
+    assert_ok(fe_allocator_checkpoint(allocator, worker.pool, &now));
+    assert_blocks_are(now, saved[chosen].slots);
+    fe_checkpoint_destroy(now);
+    for (size_t i = 0; i < MAX_SLOTS; i++) {
+      slot *slot = &worker.slots[i];
+      *slot = saved[chosen].slots[i];
+      slot->stream_bits = 1U << slot->stream;
+      if (slot->address) strict_gpu_claim(&rig.gpu, slot->address, slot->size_bytes, slot->stream);
+    }
+  }
+  leave_pool(&worker);
+  assert_int_equal(fe_allocator_restore(allocator, checkpoints[0]), FE_BAD_STATE);
+
+  work(&worker);
+  fe_allocator_empty_cache(allocator);
+  assert_ok(fe_allocator_pool_retain(allocator, worker.pool, NULL));
+  assert_int_equal(fe_allocator_restore(allocator, checkpoints[0]), FE_BAD_STATE);
+  assert_ok(fe_allocator_pool_release(allocator, worker.pool));
+  for (size_t i = 0; i < COUNT; i++) fe_checkpoint_destroy(checkpoints[i]);
+  close_rig(&rig);
+}
+
 #define TEST_OF(function, setup) {#setup ": " #function, function, NULL, NULL, &(setup)}
 #define TESTS_OF(setup)                                                                      \
   TEST_OF(random_work_keeps_the_rules, setup), TEST_OF(eight_threads_keep_the_rules, setup), \
       TEST_OF(a_stream_that_only_allocated_is_never_named_again, setup),                     \
-      TEST_OF(any_call_to_the_source_may_fail, setup)
+      TEST_OF(any_call_to_the_source_may_fail, setup),                                       \
+      TEST_OF(a_pool_returns_to_any_of_its_checkpoints, setup)
 
 int main(void) {
   static setup compact_pages = {&fe_compact_policy, 2 * MIB, ""};
