@@ -1,6 +1,7 @@
-// The NLL loss. The CPU sums it in the scores' dtype, and widening every score to read one of each
-// row would cost far more than the loss does.
+// Losses that the CPU computes otherwise.
 #include <ATen/core/Reduction.h>
+#include <ATen/ops/log_sigmoid_backward_cpu_dispatch.h>
+#include <ATen/ops/log_sigmoid_forward_cpu_dispatch.h>
 #include <ATen/ops/nll_loss2d_forward_cpu_dispatch.h>
 #include <ATen/ops/nll_loss_forward_cpu_dispatch.h>
 
@@ -13,6 +14,8 @@ namespace {
 using namespace precision;
 using at::Tensor;
 
+// The CPU sums this in the scores' dtype, and widening every score to read one of each row would
+// cost far more than the loss does.
 template <auto kOnHost>
 std::tuple<Tensor, Tensor> nll_loss(const Tensor &scores, const Tensor &target,
                                     const OptionalTensor &weight, int64_t reduction,
@@ -30,7 +33,22 @@ std::tuple<Tensor, Tensor> nll_loss(const Tensor &scores, const Tensor &target,
   return {in_dtype_of(scores, loss), in_dtype_of(scores, total_weight)};
 }
 
+// The CPU keeps exp(-|x|) for the gradient, in a buffer that CUDA leaves empty.
+std::tuple<Tensor, Tensor> log_sigmoid(const Tensor &input) {
+  return {std::get<0>(at::cpu::log_sigmoid_forward(input)), input.new_empty({0})};
+}
+
+Tensor log_sigmoid_backward(const Tensor &grad, const Tensor &input, const Tensor &) {
+  const Tensor values = wide(input);
+  return in_dtype_of(input,
+                     at::cpu::log_sigmoid_backward(wide(grad), values, values.abs().neg_().exp_()));
+}
+
 const KernelSet kernels([](Registrar &add) {
+  add.host("log_sigmoid_forward", TORCH_FN(log_sigmoid));
+  add.host("log_sigmoid_backward", TORCH_FN(log_sigmoid_backward));
+  add.out_form("log_sigmoid_forward.output", "log_sigmoid_forward");
+  add.out_form("log_sigmoid_backward.grad_input", "log_sigmoid_backward");
   add.host("nll_loss_forward", TORCH_FN(nll_loss<at::cpu::nll_loss_forward>));
   add.host("nll_loss2d_forward", TORCH_FN(nll_loss<at::cpu::nll_loss2d_forward>));
 });

@@ -141,6 +141,7 @@ const KernelSet tensor_kernels([](Registrar &add) {
   add.device("unfold", TORCH_FN(at::native::unfold));
   add.device("view_as_real", TORCH_FN(at::native::view_as_real));
   add.device("view_as_complex", TORCH_FN(at::native::view_as_complex));
+  add.generic("channel_shuffle");  // Off the CPU, it is a copy between views.
 });
 
 }  // namespace

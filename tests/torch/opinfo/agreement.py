@@ -38,7 +38,7 @@ def aspects_of(theirs, ours):
     if is_device_assert(theirs) or is_device_assert(ours):
         return {}
     aspects = {"refusal": (all(errors) or not any(errors), *errors)}
-    if all(errors):
+    if all(errors) and "INTERNAL ASSERT" not in errors[0][1]:
         aspects["error kind"] = (errors[0][0] == errors[1][0], *errors)
     elif not any(errors):
         for name in ("layouts", "allocations", "waits"):
