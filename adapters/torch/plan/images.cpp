@@ -86,6 +86,17 @@ void resample(Arguments arguments, Plan &plan) {
   }
 }
 
+// The result begins with the input's size, and gets another block only if it must grow.
+void fold(Arguments arguments, Plan &plan) {
+  const Tensor &input = arguments[0].toTensor();
+  if (plan.results.empty()) return results_then_copies<0>(arguments, plan);
+  Tensor first = empty(plan, input.sizes(), input.scalar_type());
+  if (first.nbytes() >= plan.results[0].layout.storage_bytes) plan.keep(first);
+  const Tensor dense = contiguous(plan, input);
+  plan.result();
+  first.reset();
+}
+
 // Windows that overlap are summed by way of a list of their positions.
 void unfold_backward(Arguments arguments, Plan &plan) {
   const Tensor &grad = arguments[0].toTensor();
@@ -113,7 +124,7 @@ const RuleSet rules({
     {{"max_unpool2d", "max_unpool3d"},
      {.lay_out = row_major, .allocate = copies_then_results<0, 1>}},
     {{"unfold_backward"}, {.allocate = unfold_backward}},
-    {{"im2col", "col2im"}, {.allocate = copies_then_results<0>}},
+    {{"im2col", "col2im"}, {.allocate = fold}},
 
     {{"reflection_pad2d", "reflection_pad2d_backward", "replication_pad2d_backward",
       "replication_pad3d_backward"},
