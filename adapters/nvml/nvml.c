@@ -3,13 +3,15 @@
 #include "nvml.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "ferrule/foreign.h"
 #include "ferrule/runtime.h"
-#include "ferrule/usage.h"
+#include "unsupported.h"
 
 /* A release that runs every CUDA that PyTorch is built for. */
 #define DRIVER_VERSION "595.0.0"
@@ -29,13 +31,16 @@ static const struct nvml_card {
   char unused;
 } cards[FE_MAX_DEVICES];
 
+/* Until the runtime starts, options and CUDA_VISIBLE_DEVICES can still change the machine. */
 nvml_result nvmlInit_v2(void) {
+  fe_machine present = {.struct_size = sizeof present};
+  const bool is_settled = user_count && fe_is_started();
+  if (!is_settled && fe_machine_describe(&present) != FE_OK) return NVML_UNKNOWN;
   pthread_mutex_lock(&lock);
-  if (!user_count) machine.struct_size = sizeof machine;
-  const bool is_ready = user_count || fe_machine_describe(&machine) == FE_OK;
-  if (is_ready) user_count++;
+  if (!is_settled) machine = present;
+  user_count++;
   pthread_mutex_unlock(&lock);
-  return is_ready ? NVML_SUCCESS : NVML_UNKNOWN;
+  return NVML_SUCCESS;
 }
 
 nvml_result nvmlShutdown(void) {
@@ -76,6 +81,12 @@ static nvml_result give_text(const char *text, char *out_text, unsigned capacity
 
 nvml_result nvmlSystemGetDriverVersion(char *out_text, unsigned capacity) {
   return give_text(DRIVER_VERSION, out_text, capacity);
+}
+
+nvml_result nvmlSystemGetNVMLVersion(char *out_text, unsigned capacity) {
+  char text[32];
+  snprintf(text, sizeof text, "%d.%s", CUDA_DRIVER_VERSION / 1000, DRIVER_VERSION);
+  return give_text(text, out_text, capacity);
 }
 
 nvml_result nvmlSystemGetCudaDriverVersion_v2(int *out_version) {
@@ -120,9 +131,10 @@ nvml_result nvmlDeviceGetHandleByUUID(const char *uuid, nvml_device *out_device)
 
 nvml_result nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvml_device *out_device) {
   TRY(check_output(bus_id));
-  const char *colon = strchr(bus_id, ':');
-  for (unsigned i = 0; colon && i < machine.device_count; i++) {
-    if (strtoul(colon + 1, NULL, 16) == fe_machine_place((int)i).pci_bus) {
+  const char *first = strchr(bus_id, ':'), *last = strrchr(bus_id, ':');
+  const char *bus = first == last ? bus_id : first + 1; /* The domain is optional. */
+  for (unsigned i = 0; last && i < machine.device_count; i++) {
+    if (strtoul(bus, NULL, 16) == fe_machine_place((int)i).pci_bus) {
       return nvmlDeviceGetHandleByIndex_v2(i, out_device);
     }
   }
@@ -167,42 +179,71 @@ nvml_result nvmlDeviceGetCudaComputeCapability(nvml_device device, int *out_majo
   return NVML_SUCCESS;
 }
 
-typedef struct census {
-  uint32_t ordinal;
-  unsigned count;
-  nvml_process processes[MAX_PROCESSES];
-} census;
-
-static fe_status count_process(void *context, const fe_usage *usage) {
-  census *found = context;
-  /* Every process opens every device that it sees, but CUDA makes a context only on those it uses.
-   */
-  if (usage->ordinal == found->ordinal && usage->reserved_bytes && found->count < MAX_PROCESSES &&
-      !strcmp(usage->device_name, machine.info.name)) {
-    found->processes[found->count++] = (nvml_process){
-        (uint32_t)usage->pid, usage->reserved_bytes + usage->context_bytes, UINT32_MAX, UINT32_MAX};
+nvml_result nvmlDeviceGetArchitecture(nvml_device device, uint32_t *out_architecture) {
+  /* The first capability of each, from Kepler, whose number is 2, to Blackwell. */
+  static const int firsts[] = {30, 50, 60, 70, 75, 80, 89, 90, 100};
+  TRY(check(device, out_architecture));
+  const int capability = 10 * machine.info.capability_major + machine.info.capability_minor;
+  *out_architecture = UINT32_MAX;
+  for (uint32_t i = 0; i < sizeof firsts / sizeof *firsts; i++) {
+    if (capability >= firsts[i]) *out_architecture = 2 + i;
   }
-  return FE_OK;
+  return NVML_SUCCESS;
 }
 
-/* `*count` is the caller's capacity, if it is not null. */
-static nvml_result take_census(nvml_device device, unsigned *count, census *out_census) {
-  out_census->ordinal = (uint32_t)ordinal_of(device);
-  out_census->count = 0;
-  if (fe_usage_list(count_process, out_census) != FE_OK) return NVML_UNKNOWN;
-  const bool fits = !count || out_census->count <= *count;
-  if (count) *count = out_census->count;
+/* The default: any number of processes may use the card. */
+nvml_result nvmlDeviceGetComputeMode(nvml_device device, uint32_t *out_mode) {
+  TRY(check(device, out_mode));
+  *out_mode = 0;
+  return NVML_SUCCESS;
+}
+
+nvml_result nvmlDeviceIsMigDeviceHandle(nvml_device device, uint32_t *out_is_slice) {
+  TRY(check(device, out_is_slice));
+  *out_is_slice = false;
+  return NVML_SUCCESS;
+}
+
+/* Every core that the caller may use is as near to the card as any other. */
+nvml_result nvmlDeviceGetCpuAffinity(nvml_device device, unsigned word_count,
+                                     unsigned long *out_words) {
+  TRY(check(device, word_count ? out_words : NULL));
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return NVML_NOT_SUPPORTED;
+  const size_t size_bytes = word_count * sizeof *out_words;
+  memset(out_words, 0, size_bytes);
+  memcpy(out_words, &cores, size_bytes < sizeof cores ? size_bytes : sizeof cores);
+  return NVML_SUCCESS;
+}
+
+nvml_result nvmlDeviceSetCpuAffinity(nvml_device device) { return check(device, device); }
+
+typedef struct census {
+  size_t count;
+  fe_card_user users[MAX_PROCESSES];
+} census;
+
+static nvml_result take_census(nvml_device device, census *out_census) {
+  const fe_status status = fe_machine_list_users(&machine, ordinal_of(device), MAX_PROCESSES,
+                                                 out_census->users, &out_census->count);
+  return status == FE_OK ? NVML_SUCCESS : NVML_UNKNOWN;
+}
+
+/* `*count` comes as the capacity of `rows`, and goes back as how many there are. */
+static nvml_result check_room(const census *found, const void *rows, unsigned *count) {
+  const bool fits = found->count <= (rows ? *count : 0);
+  *count = (unsigned)found->count;
   return fits ? NVML_SUCCESS : NVML_INSUFFICIENT_SIZE;
 }
 
 nvml_result nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *out_memory) {
   TRY(check(device, out_memory));
   census found;
-  TRY(take_census(device, NULL, &found));
+  TRY(take_census(device, &found));
   const uint64_t total_bytes = machine.info.total_bytes;
   uint64_t used_bytes = 0;
-  for (unsigned i = 0; i < found.count; i++) used_bytes += found.processes[i].used_bytes;
-  if (used_bytes > total_bytes) used_bytes = total_bytes;
+  for (size_t i = 0; i < found.count; i++) used_bytes += found.users[i].used_bytes;
+  if (used_bytes > total_bytes) used_bytes = total_bytes; /* Each may take all of it. */
   *out_memory = (nvml_memory){total_bytes, total_bytes - used_bytes, used_bytes};
   return NVML_SUCCESS;
 }
@@ -215,10 +256,37 @@ nvml_result nvmlDeviceGetMemoryInfo_v2(nvml_device device, nvml_memory_v2 *memor
   return NVML_SUCCESS;
 }
 
-/* No kernel runs. */
+static uint32_t percent_of(double share) { return share < 1 ? (uint32_t)(100 * share + 0.5) : 100; }
+
+/* Processes would take turns on a card, so their shares add. Work is taken to use memory
+ * throughout.
+ */
 nvml_result nvmlDeviceGetUtilizationRates(nvml_device device, nvml_utilization *out_rates) {
   TRY(check(device, out_rates));
-  *out_rates = (nvml_utilization){0, 0};
+  census found;
+  TRY(take_census(device, &found));
+  double share = 0;
+  for (size_t i = 0; i < found.count; i++) share += found.users[i].busy_share;
+  *out_rates = (nvml_utilization){percent_of(share), percent_of(share)};
+  return NVML_SUCCESS;
+}
+
+/* Each call takes a sample, which is so later than any that the caller has seen. */
+nvml_result nvmlDeviceGetProcessUtilization(nvml_device device, nvml_process_sample *out_samples,
+                                            unsigned *count, uint64_t since_us) {
+  TRY(check(device, count));
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  const uint64_t now_us = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+  census found;
+  TRY(take_census(device, &found));
+  if (!found.count || since_us > now_us) return NVML_NOT_FOUND;
+  TRY(check_room(&found, out_samples, count));
+  for (size_t i = 0; out_samples && i < found.count; i++) {
+    const uint32_t percent = percent_of(found.users[i].busy_share);
+    out_samples[i] =
+        (nvml_process_sample){(uint32_t)found.users[i].pid, now_us, percent, percent, 0, 0};
+  }
   return NVML_SUCCESS;
 }
 
@@ -226,8 +294,13 @@ nvml_result nvmlDeviceGetComputeRunningProcesses_v3(nvml_device device, unsigned
                                                     nvml_process *out_processes) {
   TRY(check(device, count));
   census found;
-  TRY(take_census(device, count, &found));
-  for (unsigned i = 0; out_processes && i < found.count; i++) out_processes[i] = found.processes[i];
+  TRY(take_census(device, &found));
+  TRY(check_room(&found, out_processes, count));
+  for (size_t i = 0; out_processes && i < found.count; i++) {
+    const fe_card_user *user = &found.users[i];
+    out_processes[i] =
+        (nvml_process){(uint32_t)user->pid, user->used_bytes, UINT32_MAX, UINT32_MAX};
+  }
   return NVML_SUCCESS;
 }
 
@@ -235,9 +308,10 @@ nvml_result nvmlDeviceGetComputeRunningProcesses(nvml_device device, unsigned *c
                                                  nvml_process_v1 *out_processes) {
   TRY(check(device, count));
   census found;
-  TRY(take_census(device, count, &found));
-  for (unsigned i = 0; out_processes && i < found.count; i++) {
-    out_processes[i] = (nvml_process_v1){found.processes[i].pid, found.processes[i].used_bytes};
+  TRY(take_census(device, &found));
+  TRY(check_room(&found, out_processes, count));
+  for (size_t i = 0; out_processes && i < found.count; i++) {
+    out_processes[i] = (nvml_process_v1){(uint32_t)found.users[i].pid, found.users[i].used_bytes};
   }
   return NVML_SUCCESS;
 }
@@ -266,32 +340,20 @@ ALIAS(nvmlInitWithFlags, nvmlInit_v2)
 ALIAS(nvmlSystemGetCudaDriverVersion, nvmlSystemGetCudaDriverVersion_v2)
 ALIAS(nvmlDeviceGetCount, nvmlDeviceGetCount_v2)
 ALIAS(nvmlDeviceGetHandleByIndex, nvmlDeviceGetHandleByIndex_v2)
+ALIAS(nvmlDeviceGetHandleByPciBusId, nvmlDeviceGetHandleByPciBusId_v2)
+ALIAS(nvmlDeviceGetCpuAffinityWithinScope, nvmlDeviceGetCpuAffinity)
+ALIAS(nvmlDeviceClearCpuAffinity, nvmlDeviceSetCpuAffinity)
 ALIAS(nvmlDeviceGetMinorNumber, nvmlDeviceGetIndex)
 ALIAS(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3)
+ALIAS(nvmlDeviceGetGraphicsRunningProcesses, nvmlDeviceGetGraphicsRunningProcesses_v3)
 ALIAS(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses_v3)
+ALIAS(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses_v3)
+ALIAS(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses_v3)
 
-/* What only real hardware has. */
-#define UNSUPPORTED(name)                       \
-  FE_API nvml_result nvmlDeviceGet##name(void); \
-  nvml_result nvmlDeviceGet##name(void) { return NVML_NOT_SUPPORTED; }
+static nvml_result refuse(void) { return user_count ? NVML_NOT_SUPPORTED : NVML_UNINITIALIZED; }
 
-UNSUPPORTED(ClockInfo)
-UNSUPPORTED(ComputeMode)
-UNSUPPORTED(CpuAffinity)
-UNSUPPORTED(DecoderUtilization)
-UNSUPPORTED(EncoderUtilization)
-UNSUPPORTED(EnforcedPowerLimit)
-UNSUPPORTED(FanSpeed)
-UNSUPPORTED(MaxClockInfo)
-UNSUPPORTED(MigMode)
-UNSUPPORTED(NvLinkRemoteDeviceType)
-UNSUPPORTED(NvLinkRemotePciInfo_v2)
-UNSUPPORTED(NvLinkState)
-UNSUPPORTED(P2PStatus)
-UNSUPPORTED(PcieThroughput)
-UNSUPPORTED(PerformanceState)
-UNSUPPORTED(PowerManagementLimit)
-UNSUPPORTED(PowerUsage)
-UNSUPPORTED(Serial)
-UNSUPPORTED(Temperature)
-UNSUPPORTED(TotalEnergyConsumption)
+#define REFUSE_QUERY(name) ALIAS(nvmlDeviceGet##name, refuse)
+#define REFUSE_CALL(name) ALIAS(nvml##name, refuse)
+
+UNSUPPORTED_QUERIES(REFUSE_QUERY)
+UNSUPPORTED_CALLS(REFUSE_CALL)

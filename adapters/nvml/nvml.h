@@ -43,6 +43,12 @@ typedef struct nvml_pci {
   char bus_id[32];
 } nvml_pci;
 
+typedef struct nvml_process_sample {
+  uint32_t pid;
+  uint64_t time_us;
+  uint32_t gpu_percent, memory_percent, encoder_percent, decoder_percent;
+} nvml_process_sample;
+
 typedef struct nvml_utilization {
   uint32_t gpu_percent, memory_percent;
 } nvml_utilization;
@@ -51,6 +57,7 @@ FE_API nvml_result nvmlInit_v2(void);
 FE_API nvml_result nvmlShutdown(void);
 FE_API const char *nvmlErrorString(nvml_result result);
 FE_API nvml_result nvmlSystemGetDriverVersion(char *out_text, unsigned capacity);
+FE_API nvml_result nvmlSystemGetNVMLVersion(char *out_text, unsigned capacity);
 FE_API nvml_result nvmlSystemGetCudaDriverVersion_v2(int *out_version);
 FE_API nvml_result nvmlSystemGetProcessName(unsigned pid, char *out_text, unsigned capacity);
 FE_API nvml_result nvmlDeviceGetCount_v2(unsigned *out_count);
@@ -63,9 +70,18 @@ FE_API nvml_result nvmlDeviceGetUUID(nvml_device device, char *out_text, unsigne
 FE_API nvml_result nvmlDeviceGetPciInfo_v3(nvml_device device, nvml_pci *out_pci);
 FE_API nvml_result nvmlDeviceGetCudaComputeCapability(nvml_device device, int *out_major,
                                                       int *out_minor);
+FE_API nvml_result nvmlDeviceGetArchitecture(nvml_device device, uint32_t *out_architecture);
+FE_API nvml_result nvmlDeviceGetComputeMode(nvml_device device, uint32_t *out_mode);
+FE_API nvml_result nvmlDeviceIsMigDeviceHandle(nvml_device device, uint32_t *out_is_slice);
+FE_API nvml_result nvmlDeviceGetCpuAffinity(nvml_device device, unsigned word_count,
+                                            unsigned long *out_words);
+FE_API nvml_result nvmlDeviceSetCpuAffinity(nvml_device device);
 FE_API nvml_result nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *out_memory);
 FE_API nvml_result nvmlDeviceGetMemoryInfo_v2(nvml_device device, nvml_memory_v2 *memory);
 FE_API nvml_result nvmlDeviceGetUtilizationRates(nvml_device device, nvml_utilization *out_rates);
+FE_API nvml_result nvmlDeviceGetProcessUtilization(nvml_device device,
+                                                   nvml_process_sample *out_samples,
+                                                   unsigned *count, uint64_t since_us);
 FE_API nvml_result nvmlDeviceGetComputeRunningProcesses(nvml_device device, unsigned *count,
                                                         nvml_process_v1 *out_processes);
 FE_API nvml_result nvmlDeviceGetComputeRunningProcesses_v3(nvml_device device, unsigned *count,

@@ -29,13 +29,26 @@ typedef struct fe_machine {
 /* Does not start the runtime. FE_UNSUPPORTED on a driver of real hardware. */
 FE_API FE_NODISCARD fe_status fe_machine_describe(fe_machine *out_machine);
 
-/* How the emulated device of that ordinal identifies itself. */
+/* How the emulated device of that ordinal identifies itself. It answers to a UUID that is in its
+ * place in CUDA_VISIBLE_DEVICES. */
 typedef struct fe_card_place {
   uint8_t uuid[16];
   uint8_t pci_bus;
 } fe_card_place;
 
 FE_API fe_card_place fe_machine_place(int ordinal);
+
+/* A process of this run that has a context on a card. */
+typedef struct fe_card_user {
+  int32_t pid;
+  uint64_t used_bytes; /* With the context's. */
+  double busy_share;   /* Of the last half second. In a dry run, that is predicted time. */
+} fe_card_user;
+
+/* Lists as many as fit. Other runs have machines of their own. Does not start the runtime. */
+FE_API FE_NODISCARD fe_status fe_machine_list_users(const fe_machine *machine, int ordinal,
+                                                    size_t capacity, fe_card_user *out_users,
+                                                    size_t *out_count);
 
 FE_END_C
 

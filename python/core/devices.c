@@ -1,5 +1,6 @@
 /* Devices, by index, and the converters of arguments. */
 #include "binding.h"
+#include "ferrule/foreign.h"
 
 int fe_py_to_device(PyObject *index, void *out_device) {
   int number;
@@ -42,12 +43,14 @@ FE_PY_NULLARY(device_count) {
 
 FE_PY_OF_DEVICE(device_properties) {
   const fe_device_info *info = fe_device_properties(device);
+  const fe_card_place place = fe_machine_place(fe_device_ordinal(device));
 #define FIELD(name) #name, (unsigned long long)info->name
   return Py_BuildValue(
-      "{ss ss sN sK sK sK sK sK sK sK sK sK sK}", "name", info->name, "driver",
-      fe_device_driver_name(device), "is_host_addressable",
-      PyBool_FromLong(info->is_host_addressable), FIELD(total_bytes), FIELD(capability_major),
-      FIELD(capability_minor), FIELD(multiprocessor_count), FIELD(max_threads_per_multiprocessor),
+      "{ss ss sy# si sN sK sK sK sK sK sK sK sK sK sK}", "name", info->name, "driver",
+      fe_device_driver_name(device), "uuid", place.uuid, (Py_ssize_t)sizeof place.uuid, "pci_bus",
+      place.pci_bus, "is_host_addressable", PyBool_FromLong(info->is_host_addressable),
+      FIELD(total_bytes), FIELD(capability_major), FIELD(capability_minor),
+      FIELD(multiprocessor_count), FIELD(max_threads_per_multiprocessor),
       FIELD(blas_workspace_bytes), FIELD(l2_cache_bytes), FIELD(shared_bytes_per_block),
       FIELD(shared_bytes_per_block_optin), FIELD(shared_bytes_per_multiprocessor));
 #undef FIELD

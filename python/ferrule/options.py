@@ -68,6 +68,11 @@ def keeps_torch_kernels() -> bool:
     return os.environ.get("FERRULE_DRIVER", "").strip().lower() == "cuda"
 
 
+def emulates_nvidia() -> bool:
+    """Whether the devices are NVIDIA's cards in name alone, so that NVML must be Ferrule's."""
+    return driver_name() == "host" and device_name() == "cuda"
+
+
 def export(values: Mapping[str, object]) -> None:
     """Checks the values that are not None, then puts them all into the environment."""
     known = {option.name: option for option in OPTIONS}

@@ -13,6 +13,7 @@ UNDER_RUN = "FERRULE_UNDER_RUN"
 # The same in every process of a run.
 RUN_ID = "FERRULE_RUN_ID"
 _BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+NVML_FOLDER = os.path.join(os.path.dirname(_BOOT_FOLDER), "lib", "nvml")
 
 _is_active = False
 
@@ -52,11 +53,18 @@ def pass_to_children() -> None:
     ):
         # By this the processes of one run know each other's files, and keep off them.
         os.environ.setdefault("FERRULE_REPORT_RUN", os.urandom(8).hex())
+    _offer_nvidia_smi()
     search_path = os.environ.get("PYTHONPATH")
     if not search_path:
         os.environ["PYTHONPATH"] = _BOOT_FOLDER
     elif _BOOT_FOLDER not in search_path.split(os.pathsep):
         os.environ["PYTHONPATH"] = _BOOT_FOLDER + os.pathsep + search_path
+
+
+def _offer_nvidia_smi() -> None:
+    """Or withdraws it, from a run on real hardware that an emulated one has started."""
+    folders = [folder for folder in os.get_exec_path() if folder != NVML_FOLDER]
+    os.environ["PATH"] = os.pathsep.join([NVML_FOLDER] * _options.emulates_nvidia() + folders)
 
 
 def is_active() -> bool:

@@ -17,6 +17,7 @@ static uint64_t room_bytes(const fe_device *device) {
 
 fe_status fe_device_free_bytes(fe_device *device, uint64_t *out_bytes) {
   uint64_t drivers_bytes = UINT64_MAX;
+  fe_usage_note_context(device);
   if (device->api->free_memory) FE_TRY(device->api->free_memory(device->handle, &drivers_bytes));
   const uint64_t unheld_bytes = room_bytes(device);
   *out_bytes = drivers_bytes < unheld_bytes ? drivers_bytes : unheld_bytes;

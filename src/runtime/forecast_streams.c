@@ -4,6 +4,7 @@
 
 #include "runtime/stream.h"
 #include "runtime/thread_streams.h"
+#include "runtime/usage.h"
 
 /* About as many launches as CUDA lets the host run ahead by. */
 #define QUEUE_DEPTH 1024
@@ -44,6 +45,7 @@ static void tell(const fe_forecast_span *span) {
 
 static void await(const fe_moment *moment, const char *name) {
   const int64_t begin_ns = fe_host_clock_await(moment);
+  if (moment->time_ns > begin_ns) fe_usage_set_clock(moment->time_ns);
   tell(&(fe_forecast_span){NULL, name, NULL, begin_ns, begin_ns, moment->time_ns});
 }
 
@@ -145,6 +147,8 @@ void fe_forecast_work(fe_stream *stream, const char *name, const fe_cost *cost,
   add_to_totals(&span, &queue->clock);
   const fe_moment room = enlist(queue, &now) ? enqueue(queue, launch_count) : now;
   fe_mutex_unlock(&lock);
+  fe_usage_set_clock(now.time_ns);
+  fe_usage_add_work(stream->device, span.begin_ns, span.end_ns);
   tell(&span);
   if (room.time_ns > now.time_ns) await(&room, "wait for room in a queue");
 }

@@ -40,9 +40,3 @@ fe_status fe_foreign_release(fe_device *device, fe_addr address, size_t size_byt
   device->api->address_release(device->handle, address, size_bytes);
   return FE_OK;
 }
-
-fe_card_place fe_machine_place(int ordinal) {
-  fe_card_place place = {"ferrule device", (uint8_t)(0x10 + ordinal)};
-  place.uuid[15] = (uint8_t)ordinal;
-  return place;
-}

@@ -17,6 +17,7 @@
 #include "runtime/memory_settings.h"
 #include "runtime/part.h"
 #include "runtime/pinned.h"
+#include "runtime/places.h"
 #include "runtime/stream.h"
 #include "runtime/usage.h"
 #include "runtime/watch.h"
@@ -41,10 +42,8 @@ typedef struct plan {
 static bool take_ordinal(const plan *plan, fe_text *rest, uint32_t position,
                          uint64_t *out_ordinal) {
   const fe_text entry = fe_text_take(rest, ',');
-  const bool is_uuid =
-      entry.length > 4 && (!strncmp(entry.start, "GPU-", 4) || !strncmp(entry.start, "MIG-", 4));
-  *out_ordinal = position;
-  return is_uuid ? plan->is_emulated : fe_text_to_count(entry, out_ordinal);
+  if (fe_place_read_uuid(entry, position, out_ordinal)) return plan->is_emulated;
+  return fe_text_to_count(entry, out_ordinal);
 }
 
 /* How many devices a machine must have for CUDA_VISIBLE_DEVICES to get all that it names. */

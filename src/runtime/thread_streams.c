@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "ferrule/activity.h"
 #include "runtime/device.h"
 
 #define FILL_CHUNK_BYTES (64 * FE_KIB)
@@ -82,6 +83,7 @@ static fe_status run_fill(const fe_device *device, const command *work) {
 
 static void run_unlocked(fe_device *device, const command *work) {
   const unsigned mark = fe_failure_mark();
+  const int64_t token = fe_device_begin_work(device);
   fe_status status = FE_OK;
   if (work->kind == COPY) {
     status = device->api->copy(device->handle, work->copy.kind, work->copy.dst, work->copy.src,
@@ -91,6 +93,7 @@ static void run_unlocked(fe_device *device, const command *work) {
   } else {
     work->call.function(work->call.argument);
   }
+  fe_device_end_work(device, token);
   if (status == FE_OK) return;
   fe_device_defer_fault(device, fe_fail_unless_explained(status, mark, "a copy or fill"));
 }

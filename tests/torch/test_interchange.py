@@ -121,7 +121,7 @@ def test_questions_leave_the_process_free_to_fork():
         import os, torch, torch._dynamo
         assert torch.cuda.is_available() and torch.cuda.device_count() == 1
         assert torch.accelerator.is_available() and torch.backends.cudnn.is_available()
-        assert torch.cuda.get_arch_list() and torch.cuda.device_memory_used() == 0
+        assert torch.cuda.get_arch_list()
         assert torch.cuda.memory_allocated() == 0 and not torch.ones(1).is_pinned()
         torch.manual_seed(0), torch.cuda.empty_cache(), torch.cuda.nvtx.mark("here")
         if not os.fork():

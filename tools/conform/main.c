@@ -1,4 +1,5 @@
 /* ferrule-conform: the conformance suite for drivers. See docs/drivers.md. */
+#include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <getopt.h>
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/units.h"
 #include "supervisor.h"
 
 static const char help[] =
@@ -145,13 +147,47 @@ static void apply_flag(int key, char *argument, settings *chosen) {
       printf("usage: %s [options]\n\n%s", chosen->program, help);
       exit(EXIT_PASSED);
     default:
-      refuse("--help lists the options");
+      break;
   }
+}
+
+/* How many letters must be added, dropped or changed to make `name` of the start of `word`. */
+static size_t count_edits(const char *word, size_t length, const char *name) {
+  size_t costs[32] = {0};
+  const size_t count = strnlen(name, sizeof costs / sizeof *costs - 1);
+  for (size_t k = 0; k <= count; k++) costs[k] = k;
+  for (size_t i = 0; i < length; i++) {
+    size_t diagonal = costs[0]++;
+    for (size_t k = 1; k <= count; k++) {
+      const size_t changed = diagonal + (tolower((unsigned char)word[i]) != name[k - 1]);
+      diagonal = costs[k];
+      costs[k] = fe_min_size(changed, 1 + fe_min_size(costs[k], costs[k - 1]));
+    }
+  }
+  return costs[count];
+}
+
+static _Noreturn void refuse_flag(const char *word) {
+  const char *bare = word + strspn(word, "-"), *nearest = NULL;
+  const size_t length = strcspn(bare, "=");
+  size_t fewest = (length + 1) / 2 + (length == 4); /* Two swapped letters are two edits. */
+  for (const struct option *flag = flags; flag->name; flag++) {
+    const size_t edit_count = count_edits(bare, length, flag->name);
+    if (edit_count >= fewest) continue;
+    fewest = edit_count;
+    nearest = flag->name;
+  }
+  const int shown = (int)strcspn(word, "=");
+  if (!nearest) refuse("there is no option '%.*s'; --help lists what there is", shown, word);
+  if (!fewest && word[shown] && bare == word + 2) refuse("--%s takes no value", nearest);
+  refuse("there is no option '%.*s'; did you mean --%s?", shown, word, nearest);
 }
 
 int main(int argc, char **argv) {
   settings chosen = {.program = argv[0], .timeout_s = 300};
-  for (int key; (key = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
+  for (int key, at = 1; (key = getopt_long(argc, argv, "+:h", flags, NULL)) != -1; at = optind) {
+    if (key == '?') refuse_flag(argv[at]);
+    if (key == ':') refuse("%s needs a value", argv[at]);
     apply_flag(key, optarg, &chosen);
   }
   if (optind < argc) refuse("'%s' is not an option; --help lists them", argv[optind]);

@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/InferenceMode.h>
+#include <ferrule/activity.h>
 
 #include <bit>
 #include <memory>
@@ -134,6 +135,11 @@ struct HostThread {
   std::vector<std::unique_ptr<TensorSlot>> all;
   size_t used = 0;
   HostCall *running = nullptr;
+
+  // The outermost call counts towards its device's utilisation.
+  const HostCall *outermost = nullptr;
+  fe_device *busy_device = nullptr;
+  int64_t work_token = 0;
 };
 
 namespace {
@@ -182,9 +188,17 @@ HostCall::HostCall(DeviceIndex index, bool is_rehearsal)
   check(fe_stream_current(device, &stream_));
   if (!is_rehearsal) await(stream_);
   thread_.running = this;
+  if (thread_.outermost) return;
+  thread_.outermost = this;
+  thread_.busy_device = device;
+  thread_.work_token = fe_device_begin_work(device);
 }
 
 HostCall::~HostCall() {
+  if (thread_.outermost == this) {
+    thread_.outermost = nullptr;
+    fe_device_end_work(thread_.busy_device, thread_.work_token);
+  }
   thread_.running = outer_;
   copied_.clear();
   HostThread &slots = thread_;

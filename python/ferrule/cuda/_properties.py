@@ -1,7 +1,5 @@
 """What describes a device, here and in PyTorch."""
 
-import os
-
 from ferrule import _core
 
 
@@ -33,10 +31,8 @@ class DeviceProperties:
         self.shared_memory_per_block = facts["shared_bytes_per_block"]
         self.shared_memory_per_block_optin = facts["shared_bytes_per_block_optin"]
         self.shared_memory_per_multiprocessor = facts["shared_bytes_per_multiprocessor"]
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        is_listed = index < len(visible) and visible[index].strip().isdigit()
-        self.pci_bus_id = int(visible[index]) if is_listed else index
-        self.uuid = uuid.uuid5(uuid.NAMESPACE_OID, f"{os.uname().nodename} {self.pci_bus_id}")
+        self.pci_bus_id = facts["pci_bus"]
+        self.uuid = uuid.UUID(bytes=facts["uuid"])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DeviceProperties) and vars(self) == vars(other)

@@ -48,7 +48,6 @@ def _environment() -> dict[str, str]:
         "LD_PRELOAD", build.IMPLEMENTATION, *sorted(path.name for path in folder.glob("lib*.so.*"))
     )
     prepend("LD_LIBRARY_PATH", folder, build.NVML)
-    prepend("PATH", build.NVML)
     # What autotuning finds in a dry run means nothing, and must not reach a real one.
     compiled = cache_folder() / "dry"
     return environment | {

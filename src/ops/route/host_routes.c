@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "ferrule/activity.h"
 #include "ops/host/kernels.h"
 #include "ops/host/threads.h"
 #include "ops/layout.h"
@@ -38,7 +39,9 @@ static fe_status run_kernel(const fe_job *job) {
 
 /* A fault surfaces in a later call, wherever the kernel happened to run. */
 static fe_status run_kernel_now(fe_device *device, const fe_job *job) {
+  const int64_t token = fe_device_begin_work(device);
   const fe_status status = run_kernel(job);
+  fe_device_end_work(device, token);
   if (status != FE_DEVICE_FAULT) return status;
   fe_device_defer_assert(device);
   return FE_OK;

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import time
 
 import pytest
 import torch
@@ -182,3 +183,19 @@ def test_nvidia_smi_agrees_with_pytorch():
     assert row.strip().split(", ") == [card.name, f"GPU-{card.uuid}", total, free]
     assert subprocess.check_output(["nvidia-smi", "-L"], text=True).count("UUID") == 2
     assert subprocess.run(["nvidia-smi", "topo", "-m"], capture_output=True).returncode == 2
+
+
+def test_utilisation_is_in_predicted_time():
+    query = [
+        "nvidia-smi",
+        "-i",
+        "1",
+        "--query-gpu=utilization.gpu",
+        "--format=csv,noheader,nounits",
+    ]
+    matrix = torch.empty(1 << 16, 1 << 16, device="cuda:1")
+    matrix @ matrix  # Some ten seconds of work.
+    assert int(subprocess.check_output(query)) == 100
+    torch.cuda.synchronize(1)
+    time.sleep(0.6)
+    assert int(subprocess.check_output(query)) == 0

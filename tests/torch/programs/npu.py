@@ -29,7 +29,7 @@ def saved(value):
 
 def check_ascend_s_variables_are_followed():
     os.environ["PYTORCH_NPU_ALLOC_CONF"] = "expandable_segments:True"  # Read at first use.
-    assert torch.npu.device_count() == 2 and torch.npu.get_device_properties(0).pci_bus_id == 2
+    assert torch.npu.device_count() == 2 and torch.npu.get_device_properties(0).pci_bus_id == 0x12
     torch.empty(64 * MIB, device="npu")
     assert torch.npu.memory_snapshot()[0]["is_expandable"]
     torch_npu.npu.empty_virt_addr_cache()

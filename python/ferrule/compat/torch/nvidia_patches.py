@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ferrule import _core, patches
+from ferrule import options, patches
 from ferrule.compat import releases
 from ferrule.torch.refusals import refusal
 
@@ -27,7 +27,6 @@ def _refuse(module: str, path: str, action: str, advice: str = "", since: int = 
 _GREEN = "share out multiprocessors with a green context"
 _INTERPRET = "With TRITON_INTERPRET=1, Triton runs it on the CPU instead."
 
-_refuse("torch.cuda", "_get_pynvml_handler", "read a GPU's sensors or load")
 _refuse("torch.cuda", "_utils._nvrtc_compile", "compile CUDA source")
 _refuse("torch.cuda", "_utils._cuda_load_module", "load a CUDA module")
 _refuse("torch.cuda", "_use_uvm", "allocate managed memory", since=13)
@@ -67,47 +66,21 @@ def keep_torchscript_from_nvrtc(patcher: patches.Patcher) -> None:
     patcher.replace(patcher.module, "_jit_override_can_fuse_on_gpu", lambda is_allowed: None)
 
 
-def _users_of(device: Any) -> tuple[int, list[dict[str, Any]]]:
-    """The device's ordinal and the processes on it. Like NVML, this does not start the runtime."""
-    import torch
-
-    from ferrule.torch import slot
-
-    index = torch.device(device).index if isinstance(device, str | torch.device) else device
-    if index is None:
-        index = torch._C._accelerator_hooks_get_current_device()
-    index = slot.module()._get_device_index(index)
-    if not 0 <= index < _core.device_count():
-        raise RuntimeError(f"device {index} is not visible")
-    ordinal = slot.module()._parse_visible_devices()[index]
-    ordinal = ordinal if isinstance(ordinal, int) else index
-    return ordinal, [row for row in _core.usage_list() if row["ordinal"] == ordinal]
-
-
-def _used_bytes(row: dict[str, Any]) -> int:
-    return int(row["context_bytes"] + row["reserved_bytes"])
-
-
 @patches.register("api", when="torch.cuda")
-def answer_for_nvml(patcher: patches.Patcher) -> None:
-    def memory_used(original: object, device: Any = None) -> int:
-        # Each process has the whole of an emulated device to itself.
-        return sum(_used_bytes(row) for row in _users_of(device)[1] if row["pid"] == os.getpid())
+def keep_from_the_real_nvml(patcher: patches.Patcher) -> None:
+    """Where Ferrule's does not stand in, it would describe some other device."""
+    if options.emulates_nvidia():
+        return
+    cuda, refuse = patcher.module, refusal("ask NVML about this device", "Try `ferrule smi`.")
 
-    def list_processes(original: object, device: Any = None) -> str:
-        ordinal, rows = _users_of(device)
-        lines = [
-            f"process {row['pid']:>10d} uses {_used_bytes(row) / 2**20:>12.3f} MB GPU memory"
-            for row in rows
-        ]
-        return "\n".join([f"GPU:{ordinal}", *(lines or ["no processes are running"])])
+    def device_memory_used(device: Any = None) -> int:
+        free_bytes, total_bytes = cuda.mem_get_info(device)
+        return int(total_bytes - free_bytes)
 
-    cuda = patcher.module
-    patcher.wrap(cuda, "device_memory_used", memory_used)
-    patcher.wrap(cuda.memory, "list_gpu_processes", list_processes)
-    patcher.replace(cuda, "list_gpu_processes", cuda.memory.list_gpu_processes)
-    patcher.replace(cuda, "_raw_device_count_nvml", lambda: -1)
-    patcher.replace(cuda, "_raw_device_uuid_nvml", lambda: None)
+    patcher.replace(cuda, "device_memory_used", device_memory_used)
+    patcher.replace(cuda, "_get_pynvml_handler", refuse)
+    for owner in (cuda, cuda.memory):
+        patcher.replace(owner, "list_gpu_processes", refuse)
 
 
 @patches.register("api", when="torch.cuda._graph_annotations")
