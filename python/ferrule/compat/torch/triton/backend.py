@@ -1,0 +1,90 @@
+"""Triton's own front end and lowering, as far as they decide what a kernel does and what it needs
+of the card. The last stage is C in place of a cubin."""
+
+import inspect
+import tempfile
+from typing import Any
+
+from triton._C.libtriton import ir, nvidia, passes
+from triton.backends.nvidia import compiler
+
+from ferrule.triton import build, translate
+
+
+def generic_text(module: Any) -> str:
+    """A copy of a module, with plain pointers for tensor descriptors, in MLIR's generic form."""
+    context = module.context
+    with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
+        file.write(str(module))
+        file.flush()
+        copy = ir.parse_mlir_module(file.name, context)
+    manager = ir.pass_manager(context)
+    passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
+    passes.common.add_canonicalizer(manager)
+    passes.common.add_cse(manager)
+    manager.run(copy, "ferrule")
+    # Triton has no call for that form, but MLIR prints an invalid module in it, and a module's
+    # attribute must name a dialect.
+    copy.set_attr("generic", ir.builder(context).get_bool_attr(True))
+    return str(copy)
+
+
+def _allocate(module: Any, metadata: dict[str, Any], options: Any, capability: int) -> None:
+    """The first passes of `make_llir`, which place a kernel's blocks in the card's memories."""
+    manager = ir.pass_manager(module.context)
+    passes.ttgpuir.add_combine_tensor_select_and_if(manager)
+    takes_flag = "bool" in inspect.getdoc(passes.ttgpuir.add_allocate_warp_groups)
+    passes.ttgpuir.add_allocate_warp_groups(manager, *[False] * takes_flag)
+    passes.convert.add_scf_to_cf(manager)
+    passes.gluon.add_inliner(manager)
+    version = compiler.get_ptx_version_from_options(options, capability)
+    nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(manager, capability, version)
+    nvidia.passes.ttnvgpuir.add_allocate_tensor_memory(manager)
+    passes.ttgpuir.add_allocate_global_scratch_memory(manager)
+    manager.run(module, "ferrule")
+    figure = module.get_int_attr
+    metadata.update(
+        num_warps=figure("ttg.total-num-warps") or metadata["num_warps"],
+        shared=figure("ttg.shared"),
+        tmem_size=figure("ttg.tensor_memory_size"),
+        global_scratch_size=figure("ttg.global_scratch_memory_size") or 0,
+        global_scratch_align=figure("ttg.global_scratch_memory_alignment") or 1,
+        profile_scratch_size=0,
+        profile_scratch_align=1,
+    )
+
+
+class Backend(compiler.CUDABackend):
+    def __init__(self, target: Any) -> None:
+        super().__init__(target)
+        self.binary_ext = "c"
+
+    def hash(self) -> str:
+        return f"{super().hash()}-ferrule-{build.fingerprint()}"
+
+    def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
+        super().add_stages(stages, options, language)
+        capability = self._parse_arch(options.arch)
+        lower = stages["ttgir"]
+        texts = []
+
+        def keep_and_lower(module: Any, metadata: dict[str, Any]) -> Any:
+            texts.append(generic_text(module))
+            return lower(module, metadata)
+
+        def write_c(module: Any, metadata: dict[str, Any]) -> bytes:
+            if not texts:
+                raise NotImplementedError(
+                    "Ferrule cannot run a kernel that is written in Gluon or in Triton's GPU "
+                    "dialect. A dry run (--dry) accepts it."
+                )
+            _allocate(module, metadata, options, capability)
+            kernel = translate.translate(texts[0], capability, options.enable_fp_fusion)
+            metadata.update(name=kernel.name, ferrule_parameters=kernel.parameters)
+            return kernel.source.encode()
+
+        if "ttir" in stages:
+            stages["ttgir"] = keep_and_lower
+        for name in ("llir", "ptx", "cubin"):
+            del stages[name]
+        stages["c"] = write_c
