@@ -49,15 +49,15 @@ static uint64_t updated(tt_update update, uint64_t old, uint64_t operand, uint64
   return old;
 }
 
-#define DEFINE_UPDATE(name, type)                                                              \
-  static uint64_t name(void *item, tt_update update, uint64_t operand, uint64_t expected) {    \
-    __typeof__(type) *const word = item;                                                       \
-    type old = __atomic_load_n(word, __ATOMIC_SEQ_CST), wanted;                                \
-    do {                                                                                       \
-      wanted = (type)updated(update, old, operand, expected, sizeof old);                      \
-    } while (wanted != old && !__atomic_compare_exchange_n(word, &old, wanted, true,           \
+#define DEFINE_UPDATE(name, type)                                                                \
+  static uint64_t name(void *item, tt_update update, uint64_t operand, uint64_t expected) {      \
+    __typeof__(type) *const word = item;                                                         \
+    type old = __atomic_load_n(word, __ATOMIC_SEQ_CST), wanted;                                  \
+    do {                                                                                         \
+      wanted = (type)updated(update, old, operand, expected, sizeof old);                        \
+    } while (wanted != old && !__atomic_compare_exchange_n(word, &old, wanted, true,             \
                                                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)); \
-    return old;                                                                                \
+    return old;                                                                                  \
   }
 DEFINE_UPDATE(update_8, uint8_t)
 DEFINE_UPDATE(update_16, uint16_t)

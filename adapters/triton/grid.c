@@ -171,8 +171,9 @@ void tt_launch_grid(const void *const *buffers, const int64_t *integers, const d
   if (*out_status != FE_OK) return;
   uint64_t *pointers = calloc(count + 1, sizeof *pointers);
   launch.storages = calloc(count + 1, sizeof *launch.storages);
-  launch.common = (tt_program){
-      .pointers = pointers, .integers = (const int64_t *)(request->pointers + count), .reals = reals};
+  launch.common = (tt_program){.pointers = pointers,
+                               .integers = (const int64_t *)(request->pointers + count),
+                               .reals = reals};
   for (int axis = 0; axis < 3; axis++) {
     launch.program_count *= launch.common.grid[axis] = (uint32_t)request->grid[axis];
   }

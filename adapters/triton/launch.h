@@ -68,7 +68,8 @@ tt_region tt_locate(tt_program *program, const tt_access *access, uint64_t addre
                     const char *verb);
 
 static inline bool tt_region_holds(tt_region region, uint64_t address, size_t size_bytes) {
-  return size_bytes <= region.size_bytes && address - region.start <= region.size_bytes - size_bytes;
+  return size_bytes <= region.size_bytes &&
+         address - region.start <= region.size_bytes - size_bytes;
 }
 
 static inline void *tt_memory_at(uint64_t address) {

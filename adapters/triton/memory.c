@@ -44,11 +44,12 @@ static _Noreturn void report_stray(tt_program *program, const tt_access *access,
     const int origin = site->origins[0];
     const tt_region storage = launch->storages[origin];
     const int64_t item_bytes = (int64_t)access->item_bytes;
-    snprintf(cause, sizeof cause,
-             "%s element %" PRId64 " of `%s`, whose storage has %" PRId64 " elements from there on",
-             verb, (int64_t)(address - program->pointers[origin]) / item_bytes,
-             launch->request->kernel->pointer_names[origin],
-             (int64_t)(storage.start + storage.size_bytes - program->pointers[origin]) / item_bytes);
+    snprintf(
+        cause, sizeof cause,
+        "%s element %" PRId64 " of `%s`, whose storage has %" PRId64 " elements from there on",
+        verb, (int64_t)(address - program->pointers[origin]) / item_bytes,
+        launch->request->kernel->pointer_names[origin],
+        (int64_t)(storage.start + storage.size_bytes - program->pointers[origin]) / item_bytes);
   }
   tt_fail(program, site, FE_FAULT_ILLEGAL_ADDRESS, cause);
 }

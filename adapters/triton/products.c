@@ -4,19 +4,19 @@
 #include "kernel.h"
 #include "ops/math/isa.h"
 
-#define DEFINE_PLAIN_PRODUCT(name, type)                                                  \
-  void name(tt_product shape, const type *left, const type *right, const type *addend,    \
-            __typeof__(type) *restrict out_sums) {                                        \
-    memcpy(out_sums, addend, shape.batches * shape.rows * shape.columns * sizeof(type));  \
-    for (size_t row = 0; row < shape.batches * shape.rows; row++) {                       \
-      const type *matrix = right + row / shape.rows * shape.depth * shape.columns;        \
-      for (size_t k = 0; k < shape.depth; k++) {                                          \
-        const type factor = left[row * shape.depth + k];                                  \
-        for (size_t j = 0; j < shape.columns; j++) {                                      \
-          out_sums[row * shape.columns + j] += factor * matrix[k * shape.columns + j];    \
-        }                                                                                 \
-      }                                                                                   \
-    }                                                                                     \
+#define DEFINE_PLAIN_PRODUCT(name, type)                                                 \
+  void name(tt_product shape, const type *left, const type *right, const type *addend,   \
+            __typeof__(type) *restrict out_sums) {                                       \
+    memcpy(out_sums, addend, shape.batches * shape.rows * shape.columns * sizeof(type)); \
+    for (size_t row = 0; row < shape.batches * shape.rows; row++) {                      \
+      const type *matrix = right + row / shape.rows * shape.depth * shape.columns;       \
+      for (size_t k = 0; k < shape.depth; k++) {                                         \
+        const type factor = left[row * shape.depth + k];                                 \
+        for (size_t j = 0; j < shape.columns; j++) {                                     \
+          out_sums[row * shape.columns + j] += factor * matrix[k * shape.columns + j];   \
+        }                                                                                \
+      }                                                                                  \
+    }                                                                                    \
   }
 DEFINE_PLAIN_PRODUCT(tt_dot_f64, double)
 DEFINE_PLAIN_PRODUCT(tt_dot_i32, uint32_t)
@@ -29,22 +29,23 @@ static DEFINE_PLAIN_PRODUCT(multiply_plainly, float);
   UNROLLED for (size_t i = 0; i < TILE_ROWS; i++) UNROLLED for (size_t j = 0; j < TILE_VECTORS; j++)
 
 /* Keeps a tile of the sums in registers. */
-#define DEFINE_TILED_PRODUCT(name, lanes)                                                       \
-  void name(tt_product shape, const float *left, const float *right, const float *addend,       \
-            float *out_sums) {                                                                  \
-    typedef float vector __attribute__((vector_size(4 * (lanes)), aligned(4), may_alias));      \
-    const size_t width = shape.columns / (lanes);                                               \
-    for (size_t row = 0; row < shape.batches * shape.rows; row += TILE_ROWS) {                  \
-      const vector *matrix = (const vector *)right + row / shape.rows * shape.depth * width;    \
-      for (size_t column = 0; column < width; column += TILE_VECTORS) {                         \
-        vector sums[TILE_ROWS][TILE_VECTORS], *tile = (vector *)out_sums + row * width + column;                                                   \
-        EACH_SUM sums[i][j] = ((const vector *)addend)[(row + i) * width + column + j];                                                                                     \
-        for (size_t k = 0; k < shape.depth; k++) {                                              \
-          EACH_SUM sums[i][j] += left[(row + i) * shape.depth + k] * matrix[k * width + column + j]; \
-        }                                                                                       \
-        EACH_SUM tile[i * width + j] = sums[i][j];              \
-      }                                                                                         \
-    }                                                                                           \
+#define DEFINE_TILED_PRODUCT(name, lanes)                                                        \
+  void name(tt_product shape, const float *left, const float *right, const float *addend,        \
+            float *out_sums) {                                                                   \
+    typedef float vector __attribute__((vector_size(4 * (lanes)), aligned(4), may_alias));       \
+    const size_t width = shape.columns / (lanes);                                                \
+    for (size_t row = 0; row < shape.batches * shape.rows; row += TILE_ROWS) {                   \
+      const vector *matrix = (const vector *)right + row / shape.rows * shape.depth * width;     \
+      for (size_t column = 0; column < width; column += TILE_VECTORS) {                          \
+        vector sums[TILE_ROWS][TILE_VECTORS], *tile = (vector *)out_sums + row * width + column; \
+        EACH_SUM sums[i][j] = ((const vector *)addend)[(row + i) * width + column + j];          \
+        for (size_t k = 0; k < shape.depth; k++) {                                               \
+          EACH_SUM sums[i][j] +=                                                                 \
+              left[(row + i) * shape.depth + k] * matrix[k * width + column + j];                \
+        }                                                                                        \
+        EACH_SUM tile[i * width + j] = sums[i][j];                                               \
+      }                                                                                          \
+    }                                                                                            \
   }
 static DEFINE_TILED_PRODUCT(multiply_by_4, 4);
 #ifdef __x86_64__

@@ -721,15 +721,3 @@ def test_cuda_extensions(tmp_path):
         cpp_extension.load("kernels", "kernels.cu", build_directory=str(tmp_path))
     with needs_nvidia():
         cpp_extension.load_inline("kernels", "", "void f() {}", build_directory=str(tmp_path))
-
-
-@row("triton", "jit", REFUSED, "Runs on the CPU with `TRITON_INTERPRET=1`.")
-def test_triton():
-    triton = pytest.importorskip("triton", reason="Triton is not installed")
-
-    @triton.jit
-    def kernel(pointer):
-        pass
-
-    with needs_nvidia():
-        kernel[(1,)](block())

@@ -1,5 +1,5 @@
-// Kernels that torch.compile generates run through one op, `ferrule::launch`. They are therefore
-// ordered, captured and profiled as any other op is.
+// Kernels that torch.compile generates, and Triton's, run through one op, `ferrule::launch`. They
+// are therefore ordered, captured and profiled as any other op is.
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 
 #include "op.h"
@@ -7,9 +7,10 @@
 namespace ferrule {
 namespace {
 
-// python/ferrule/compat/torch/inductor/codegen.py adds one of these to each kernel's source.
+// python/ferrule/compat/torch/inductor/codegen.py adds one of these to each kernel's source, which
+// fails by throwing. That of adapters/triton/grid.c is C, and sets the status.
 using GeneratedEntry = void (*)(const void *const *buffers, const int64_t *sizes,
-                                const double *reals);
+                                const double *reals, fe_status *out_status);
 
 constexpr const char *kLaunchSchema =
     "ferrule::launch(Tensor(a!)[] written, Tensor[] read, int[] sizes, float[] reals, int entry) "
@@ -24,13 +25,16 @@ void launch_generated(const c10::OperatorHandle &, torch::jit::Stack *stack) {
     }
   }
   const auto entry = reinterpret_cast<GeneratedEntry>(pointer_to(arguments[4].toInt()));
+  fe_status status = FE_OK;
   try {
-    entry(buffers.data(), arguments[2].toIntVector().data(), arguments[3].toDoubleVector().data());
+    entry(buffers.data(), arguments[2].toIntVector().data(), arguments[3].toDoubleVector().data(),
+          &status);
   } catch (const c10::Error &error) {
     throw_fault(running_index(), FE_FAULT_ASSERT, error.what_without_backtrace());
   } catch (const std::runtime_error &error) {
     throw_fault(running_index(), FE_FAULT_ASSERT, error.what());
   }
+  check(status);
   torch::jit::drop(*stack, 5);
 }
 

@@ -10,13 +10,13 @@
 
 /* In `formula`, the operand `first` goes by the name `fresh`. Volatile objects keep the arithmetic
  * between the two changes of mode. */
-#define TT_ROUNDED(mode, type, first, formula)         \
-  ({                                                \
-    volatile __typeof__(first) fresh = (first);     \
-    fesetround(mode);                               \
-    volatile type rounded = (type)(formula);           \
-    fesetround(FE_TONEAREST);                       \
-    rounded;                                        \
+#define TT_ROUNDED(mode, type, first, formula)  \
+  ({                                            \
+    volatile __typeof__(first) fresh = (first); \
+    fesetround(mode);                           \
+    volatile type rounded = (type)(formula);    \
+    fesetround(FE_TONEAREST);                   \
+    rounded;                                    \
   })
 
 static inline double tt_sinpi(double x) {

@@ -20,7 +20,9 @@ def _constant(emitter: Emitter, op: ir.Op) -> None:
 @handles("tt.get_program_id", "tt.get_num_programs")
 def _place_in_grid(emitter: Emitter, op: ir.Op) -> None:
     field = "id" if op.name == "tt.get_program_id" else "grid"
-    emitter.bind(op.results, [emitter.out.scalar("i32", f"program->{field}[{op.attributes['axis']}]")])
+    emitter.bind(
+        op.results, [emitter.out.scalar("i32", f"program->{field}[{op.attributes['axis']}]")]
+    )
 
 
 @handles("tt.make_range")
@@ -120,7 +122,9 @@ def _reduce(emitter: Emitter, op: ir.Op) -> None:
     levels = [out.variable(operand.type) for operand in op.operands]
     cursors = [(out.name("from"), out.name("to")) for _ in levels]
     for (source, target), address, level in zip(cursors, addresses, levels, strict=True):
-        out.line(f"{elements.c_type(level.element)} *{source} = {address}, *{target} = {level.address};")
+        out.line(
+            f"{elements.c_type(level.element)} *{source} = {address}, *{target} = {level.address};"
+        )
     pairs = out.name("pairs")
     with out.block(f"for (int {pairs} = {outer * length // 2}; {pairs} >= {outer}; {pairs} /= 2)"):
         hint = "TT_INDEPENDENT" if _is_pure(op) else ""

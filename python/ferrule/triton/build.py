@@ -65,7 +65,9 @@ def load(name: str, source: bytes) -> int:
     import torch
 
     flags = _FLAGS + _INSTRUCTION_SETS.get(torch.backends.cpu.get_cpu_capability(), [])
-    flags.append("-ffp-contract=" + ("fast" if source.startswith(translate.FUSES.encode()) else "off"))
+    flags.append(
+        "-ffp-contract=" + ("fast" if source.startswith(translate.FUSES.encode()) else "off")
+    )
     identity = " ".join([fingerprint(), platform.machine(), *flags]).encode() + source
     library = build.cache_folder() / "triton" / f"{hashlib.sha256(identity).hexdigest()[:32]}.so"
     build.once(library, lambda: _compile(name, source, flags, library))

@@ -49,7 +49,9 @@ def narrowed(element: str, value: str, is_double: bool = False, toward_zero: boo
     if element in _NARROW:
         _, widen, narrow = _NARROW[element]
         value = f"tt_sticky_float({value})" if is_double else value
-        return f"TT_TOWARD_ZERO({narrow}, {widen}, {value})" if toward_zero else f"{narrow}({value})"
+        return (
+            f"TT_TOWARD_ZERO({narrow}, {widen}, {value})" if toward_zero else f"{narrow}({value})"
+        )
     if element == "f32" and toward_zero:
         return f"tt_float_toward_zero({value})"
     return f"(({value}) & 1)" if element == "i1" else value
@@ -66,7 +68,9 @@ def from_bits(element: str, bits: str) -> str:
 def saturated(value: str, width: int, is_signed: bool) -> str:
     """A float as an integer. A GPU converts to no fewer than 16 bits."""
     name = f"{'' if is_signed else 'U'}INT{max(width, 16)}"
-    return f"TT_SATURATE({name.lower()}_t, {f'{name}_MIN' if is_signed else 0}, {name}_MAX, {value})"
+    return (
+        f"TT_SATURATE({name.lower()}_t, {f'{name}_MIN' if is_signed else 0}, {name}_MAX, {value})"
+    )
 
 
 def constant(element: str, text: str) -> str:

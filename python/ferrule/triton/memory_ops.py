@@ -30,7 +30,9 @@ def _load(emitter: Emitter, op: ir.Op) -> None:
     emitter.out.line(f"tt_load({access}, {loaded.address});")
     if mask and other:
         choices = [emitter.held(mask), loaded, emitter.held(other)]
-        chosen = emitter.out.map(result.type, choices, lambda c: "{} ? {} : {}".format(*c), result.use_count)
+        chosen = emitter.out.map(
+            result.type, choices, lambda c: "{} ? {} : {}".format(*c), result.use_count
+        )
         emitter.bind([result], [chosen])
 
 
@@ -70,7 +72,9 @@ def _poll(emitter: Emitter, op: ir.Op) -> None:
 def _assert(emitter: Emitter, op: ir.Op) -> None:
     held, message = emitter.held(op.operands[0]), emitter.text(op.attributes["message"])
     conditions = emitter.out.array(held, held.size)
-    emitter.out.line(f"tt_assert(program, {emitter.site(op)}, {conditions}, {held.size}, {message});")
+    emitter.out.line(
+        f"tt_assert(program, {emitter.site(op)}, {conditions}, {held.size}, {message});"
+    )
 
 
 @handles("tt.print")
@@ -87,9 +91,13 @@ def _print(emitter: Emitter, op: ir.Op) -> None:
         elif elements.is_float(element):
             conversion = "f"
             if element != "f64":
-                held = out.map(ir.Type("f32", shape), [held], lambda x, e=element: elements.widened(e, *x))
+                held = out.map(
+                    ir.Type("f32", shape), [held], lambda x, e=element: elements.widened(e, *x)
+                )
         else:
             conversion = "i" if op.attributes["isSigned"][position] else "u"
         label = emitter.text(prefix + (f"(operand {position}) " if len(op.operands) > 1 else ""))
         items = f"{out.array(held, value.type.size)}, {elements.size_bytes(held.element)}"
-        out.line(f"tt_print(program, {label}, '{conversion}', {items}, {len(shape)}, {integers(shape)});")
+        out.line(
+            f"tt_print(program, {label}, '{conversion}', {items}, {len(shape)}, {integers(shape)});"
+        )

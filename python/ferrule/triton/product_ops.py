@@ -18,7 +18,9 @@ def _widen(emitter: Emitter, value: ir.Value, wide: str, is_tf32: bool = False) 
     def formula(operands: list[str]) -> str:
         if is_tf32:
             return f"tt_to_tf32({operands[0]})"
-        return (elements.widened if elements.is_float(element) else elements.signed)(element, *operands)
+        return (elements.widened if elements.is_float(element) else elements.signed)(
+            element, *operands
+        )
 
     return emitter.out.map(ir.Type(wide, value.type.shape), [held], formula)
 
@@ -37,7 +39,9 @@ def _multiply(emitter: Emitter, op: ir.Op, left: Held, right: Held, depth: int, 
     shape = f"(tt_product){{{batches}, {rows}, {columns}, {depth}}}"
     out.line(f"tt_dot_{wide}({shape}, {', '.join(arrays)}, {sums.address});")
     if (element := result.type.element) != wide:
-        sums = out.map(result.type, [sums], lambda s: elements.narrowed(element, s[0]), result.use_count)
+        sums = out.map(
+            result.type, [sums], lambda s: elements.narrowed(element, s[0]), result.use_count
+        )
     emitter.bind([result], [sums])
 
 

@@ -1,6 +1,7 @@
 """Triton's kernels run on the host. See docs/pytorch.md."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ def run_kernels_on_the_host(patcher: patches.Patcher) -> None:
     known = triton.backends.backends
     ours = dataclasses.replace(known["nvidia"], compiler=backend.Backend, driver=driver.Driver)
     patcher.set_item(known, "nvidia", ours)
+    patcher.replace(sys.modules["triton.runtime.driver"], "_create_driver", driver.Driver)
     # It would keep only a cubin.
     patcher.replace(triton.knobs.compilation, "store_binary_only", False)
 

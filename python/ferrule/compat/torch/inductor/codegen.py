@@ -37,7 +37,7 @@ class _KernelGroup(cpp.KernelGroup):
         return (
             f"{checks.guard(source)}\n"
             f'extern "C" __attribute__((visibility("default"))) void {calls.ENTRY_NAME}('
-            "void* const* written, const int64_t* sizes, const double* reals)\n{\n"
+            "void* const* written, const int64_t* sizes, const double* reals, void*)\n{\n"
             f"    void* const* read = written + {len(groups['written'])};\n"
             f"    kernel({', '.join(places)});\n}}\n"
         )

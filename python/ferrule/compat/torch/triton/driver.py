@@ -93,7 +93,9 @@ class _Launcher:
             enter_hook(launch_metadata)
         with contextlib.ExitStack() as stack:
             if stream != torch._C._cuda_getCurrentRawStream(device):
-                chosen = torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
+                chosen = (
+                    torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
+                )
                 stack.enter_context(torch.cuda.stream(chosen))
             # On CUDA a launch is not an op, and no mode or subclass sees it.
             stack.enter_context(torch._C._DisableTorchDispatch())
