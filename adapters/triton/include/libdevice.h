@@ -65,6 +65,8 @@ static inline double tt_bessel_i(int order, double x) {
   return sum;
 }
 
+FE_INLINE float tt_flush(float x) { return fabsf(x) < 0x1p-126F ? copysignf(0, x) : x; }
+
 static inline uint64_t tt_reverse_bits(uint64_t bits, int width) {
   uint64_t reversed = 0;
   for (int i = 0; i < width; i++) reversed |= (bits >> i & 1) << (width - 1 - i);

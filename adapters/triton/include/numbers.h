@@ -49,6 +49,11 @@ FE_INLINE uint8_t tt_to_float8(float value, uint32_t digits, uint32_t bias, uint
 FE_INLINE uint8_t tt_to_e4m3(float value) { return tt_to_float8(value, 3, 7, 0x7E); }
 FE_INLINE uint8_t tt_to_e5m2(float value) { return tt_to_float8(value, 2, 15, 0x7B); }
 
+FE_INLINE uint8_t tt_to_e2m1(float value) {
+  const uint8_t bits = tt_to_float8(value, 1, 1, 7);
+  return (uint8_t)((bits & 7) | (bits >> 4 & 8));
+}
+
 #define TT_TOWARD_ZERO(narrow, widen, value) \
   (narrow(value) - (fabsf(widen(narrow(value))) > fabsf(value)))
 

@@ -78,7 +78,7 @@ _OTHER = {
     "frsqrt_rn": "1 / sqrt({0})",
 }
 # Of each ending: C's mode, and the function that rounds so to a whole number.
-ROUNDINGS = {
+_ROUNDINGS = {
     "rn": ("FE_TONEAREST", "rint"),
     "rz": ("FE_TOWARDZERO", "trunc"),
     "rd": ("FE_DOWNWARD", "floor"),
@@ -100,7 +100,7 @@ def function(name: str, is_double: bool) -> str:
 
 
 def _rounded(stem: str, ending: str) -> str | None:
-    mode, to_whole = ROUNDINGS[ending]
+    mode, to_whole = _ROUNDINGS[ending]
     source, _, target = stem.partition("2")
     if target in _INTEGERS:
         return elements.saturated(f"{to_whole}{{f}}({{0}})", *_INTEGERS[target])
@@ -126,6 +126,6 @@ def formula(symbol: str) -> str:
                 arguments = ", ".join(f"{{{i}}}" for i in range(_ARITY[stem]))
                 return f"{function(stem, is_double=stem == name)}({arguments})"
         stem, _, ending = name.rpartition("_")
-        if ending in ROUNDINGS and (text := _rounded(stem, ending)):
+        if ending in _ROUNDINGS and (text := _rounded(stem, ending)):
             return text
     raise Unsupported(f"the external function {symbol}")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ferrule.triton import block_ops, elements, ir, memory_ops, product_ops  # noqa: F401
+from ferrule.triton import block_ops, elements, ir, memory_ops, product_ops, ptx  # noqa: F401
 from ferrule.triton.emitter import Emitter
 from ferrule.triton.writer import quoted
 
@@ -44,7 +44,9 @@ def translate(text: str, capability: int, may_fuse: bool) -> Translation:
         is_pointer, is_real = elements.is_pointer(element), elements.is_float(element)
         kind = "pointer" if is_pointer else "real" if is_real else "integer"
         given = f"program->{kind}s[{kinds.count(kind)}]"
-        arguments.append(emitter.out.scalar(element, elements.narrowed(element, given, is_real)))
+        # Triton's launcher cuts a bfloat16 short, and rounds the rest.
+        given = elements.narrowed(element, given, is_real, toward_zero=element == "bf16")
+        arguments.append(emitter.out.scalar(element, given))
         kinds.append(kind)
     emitter.run_region(module.kernel.regions[0], arguments)
     for position, pointer in enumerate(emitter.pointers):

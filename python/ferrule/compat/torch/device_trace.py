@@ -15,6 +15,8 @@ import torch
 from ferrule.torch import slot
 
 _MARK = "ferrule::ran "
+# An event that starts so gives its name to the kernel within it.
+NAMING_PREFIX = "triton::"
 _CATEGORIES = ("cpu_op", "user_annotation")
 # The number that CUPTI usually gives the default stream.
 _DEFAULT_STREAM = 7
@@ -33,10 +35,7 @@ class _Kernel(NamedTuple):
     mark: _Span
     device: int
     stream: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.op.name} kernel"
+    name: str
 
 
 def _find_kernels(spans: Iterable[_Span]) -> tuple[list[_Kernel], set[int]]:
@@ -59,7 +58,10 @@ def _find_kernels(spans: Iterable[_Span]) -> tuple[list[_Kernel], set[int]]:
         if open_spans:
             _, device, native = span.name.split()
             stream = streams.setdefault(native, _DEFAULT_STREAM + len(streams))
-            kernels.append(_Kernel(ordered[open_spans[-1]], span, int(device), stream))
+            op, caller = ordered[open_spans[-1]], ordered[open_spans[-2:][0]]
+            is_named = caller is not op and caller.name.startswith(NAMING_PREFIX)
+            name = caller.name.removeprefix(NAMING_PREFIX) if is_named else f"{op.name} kernel"
+            kernels.append(_Kernel(op, span, int(device), stream, name))
             inside.update(id(child.event) for child in ordered[open_spans[-1] + 1 : position])
     return kernels, inside
 

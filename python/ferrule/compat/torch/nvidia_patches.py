@@ -25,7 +25,6 @@ def _refuse(module: str, path: str, action: str, advice: str = "", since: int = 
 
 
 _GREEN = "share out multiprocessors with a green context"
-_INTERPRET = "With TRITON_INTERPRET=1, Triton runs it on the CPU instead."
 
 _refuse("torch.cuda", "_utils._nvrtc_compile", "compile CUDA source")
 _refuse("torch.cuda", "_utils._cuda_load_module", "load a CUDA module")
@@ -40,7 +39,6 @@ _refuse("torch.cuda.green_contexts", "SMPartition.from_device", _GREEN, since=15
 _refuse("torch.cuda._sanitizer", "CUDASanitizer.enable", "run PyTorch's CUDA sanitizer")
 # It would gather result files that are never written.
 _refuse("torch.cuda.tunable", "mgpu_tune_gemm_in_file", "tune cuBLAS's kernels")
-_refuse("triton.runtime.driver", "_create_driver", "launch a Triton kernel", _INTERPRET)
 
 
 @patches.register("api", when="torch._C")
@@ -111,14 +109,6 @@ def refuse_cuda_extensions(patcher: patches.Patcher) -> None:
 
     patcher.wrap(module, "_jit_compile", build)
     patcher.replace(module, "CUDAExtension", refuse)
-
-
-@patches.register("api", when="torch.utils._triton")
-def hide_triton(patcher: patches.Patcher) -> None:
-    """PyTorch and other libraries then choose their plain implementations."""
-    patcher.replace(patcher.module, "has_triton", functools.cache(lambda *args, **kwargs: False))
-    if releases.torch_is_at_least(16):
-        patcher.replace(patcher.module, "has_triton_for_device", lambda device: False)
 
 
 @patches.register("api", when="torch._native.registry")

@@ -1,7 +1,6 @@
 """Triton's kernels run on the host. See docs/pytorch.md."""
 
 import dataclasses
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,6 @@ def run_kernels_on_the_host(patcher: patches.Patcher) -> None:
     known = triton.backends.backends
     ours = dataclasses.replace(known["nvidia"], compiler=backend.Backend, driver=driver.Driver)
     patcher.set_item(known, "nvidia", ours)
-    patcher.replace(sys.modules["triton.runtime.driver"], "_create_driver", driver.Driver)
     # It would keep only a cubin.
     patcher.replace(triton.knobs.compilation, "store_binary_only", False)
 
@@ -31,3 +29,15 @@ def tell_files_apart(patcher: patches.Patcher) -> None:
         return hashlib.sha256(f"{original(source)} {file!a}".encode()).hexdigest()
 
     patcher.wrap(patcher.module.ASTSource, "hash", identify)
+
+
+@patches.register("device", when="triton.compiler.compiler")
+def offer_the_cards_code(patcher: patches.Patcher) -> None:
+    def create(original: Callable[..., None], kernel: Any, *args: Any, **kwargs: Any) -> None:
+        from ferrule.compat.torch.triton import backend
+
+        original(kernel, *args, **kwargs)
+        if hasattr(kernel.metadata, "ferrule_parameters"):
+            kernel.asm = backend.Assembly(kernel.asm, kernel.metadata)
+
+    patcher.wrap(patcher.module.CompiledKernel, "__init__", create)

@@ -6,18 +6,28 @@ import tempfile
 from typing import Any
 
 from triton._C.libtriton import ir, nvidia, passes
+from triton.backends.compiler import Language
 from triton.backends.nvidia import compiler
+from triton.compiler.compiler import AsmDict
 
 from ferrule.triton import build, translate
 
+_CARD_STAGES = ("llir", "ptx", "cubin")
 
-def generic_text(module: Any) -> str:
+
+def _parse(text: str, context: Any) -> Any:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        module = ir.parse_mlir_module(file.name, context)
+    module.context = context
+    return module
+
+
+def _generic_text(module: Any) -> str:
     """A copy of a module, with plain pointers for tensor descriptors, in MLIR's generic form."""
     context = module.context
-    with tempfile.NamedTemporaryFile("w", suffix=".ttir", encoding="utf-8") as file:
-        file.write(str(module))
-        file.flush()
-        copy = ir.parse_mlir_module(file.name, context)
+    copy = _parse(str(module), context)
     manager = ir.pass_manager(context)
     passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
     passes.common.add_canonicalizer(manager)
@@ -69,7 +79,7 @@ class Backend(compiler.CUDABackend):
         texts = []
 
         def keep_and_lower(module: Any, metadata: dict[str, Any]) -> Any:
-            texts.append(generic_text(module))
+            texts.append(_generic_text(module))
             return lower(module, metadata)
 
         def write_c(module: Any, metadata: dict[str, Any]) -> bytes:
@@ -85,6 +95,29 @@ class Backend(compiler.CUDABackend):
 
         if "ttir" in stages:
             stages["ttgir"] = keep_and_lower
-        for name in ("llir", "ptx", "cubin"):
+        for name in _CARD_STAGES:
             del stages[name]
         stages["c"] = write_c
+
+
+class Assembly(AsmDict):
+    """A kernel's `asm`. The code for the card is slow to make, so that waits until it is read."""
+
+    def __init__(self, stored: dict[str, Any], metadata: Any) -> None:
+        super().__init__(stored)
+        self._metadata = metadata._asdict()
+
+    def __missing__(self, key: str) -> Any:
+        if key not in _CARD_STAGES:
+            return super().__missing__(key)
+        backend, context = compiler.CUDABackend(self._metadata["target"]), ir.context()
+        ir.load_dialects(context)
+        backend.load_dialects(context)
+        names = ("arch", "ptx_version", "ptx_options", "enable_fp_fusion", "extern_libs")
+        options = backend.parse_options({name: self._metadata[name] for name in names})
+        stages: dict[str, Any] = {}
+        backend.add_stages(stages, options, Language.TRITON)
+        code = _parse(self["ttgir"], context)
+        for name in _CARD_STAGES:
+            self[name] = code = stages[name](code, self._metadata)
+        return self[key]

@@ -80,6 +80,7 @@ class _Launcher:
     ) -> None:
         import torch
 
+        from ferrule.compat.torch import device_trace
         from ferrule.triton import launch
 
         metadata, device = self._metadata, torch.cuda.current_device()
@@ -97,6 +98,8 @@ class _Launcher:
                     torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
                 )
                 stack.enter_context(torch.cuda.stream(chosen))
+            label = device_trace.NAMING_PREFIX + metadata.name
+            stack.enter_context(torch._C._profiler._RecordFunctionFast(label))
             # On CUDA a launch is not an op, and no mode or subclass sees it.
             stack.enter_context(torch._C._DisableTorchDispatch())
             stack.enter_context(torch._C.DisableTorchFunction())
