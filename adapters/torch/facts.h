@@ -70,6 +70,11 @@ struct Rules {
   // Any state of the process that the rules read, other than the default dtype and the switches for
   // deterministic algorithms and cuDNN. Plans are kept apart by it.
   int64_t (*settings)() = nullptr;
+  // For a product: a bit for each argument that is a factor, and whether a call rounds them.
+  struct {
+    uint32_t factors = 0;
+    bool (*is_used)(DeviceIndex, Arguments) = nullptr;
+  } tf32;
 };
 
 // An op's rows, merged, and what follows from its schema.

@@ -14,7 +14,7 @@ class Op : public OpFacts {
  public:
   // `key` is the device's dispatch key. Without a `substitute`, the op's own CPU kernel runs.
   Op(c10::OperatorHandle handle, c10::DispatchKey key, uint32_t traits,
-     c10::KernelFunction substitute = {});
+     c10::KernelFunction substitute = {}, bool rounds_factors = false);
 
   void call(torch::jit::Stack &stack) const;
 
@@ -31,12 +31,15 @@ class Op : public OpFacts {
   [[noreturn]] void rethrow_like_cuda() const;
 
   const c10::DispatchKeySet host_keys;
+  const bool rounds_factors;
   mutable std::vector<std::atomic<uint64_t>> known_kinds;  // See `CallKind`.
 
  private:
   c10::IValue to_host(HostCall &call, size_t position, const c10::IValue &argument) const;
 
   c10::KernelFunction substitute_;
+  // It takes the calls that use TF32, so that a graph keeps to the settings of its capture.
+  std::unique_ptr<const Op> rounding_twin_;
   const translated::Translation *translation_ = nullptr;
   int generator_position_ = -1;
 };
@@ -50,6 +53,9 @@ std::optional<c10::OperatorHandle> find_aten_op(std::string_view name);
 
 // Runs the op in float32 if its traits and dtypes call for that, and says whether it did.
 bool run_widened(const Op &op, torch::jit::Stack &stack);
+
+// Runs the op on rounded copies of its factors.
+void run_in_tf32(const Op &op, torch::jit::Stack &stack);
 
 // For the commonest signatures, a kernel that skips boxing; otherwise an invalid one.
 c10::KernelFunction make_unboxed_kernel(const Op &op);

@@ -29,6 +29,9 @@ FE_API int fe_device_index(const fe_device *device);
 FE_API const fe_device_info *fe_device_properties(const fe_device *device);
 FE_API const char *fe_device_driver_name(const fe_device *device);
 
+/* Whether it passes for a GPU that has TF32, and NVIDIA_TF32_OVERRIDE=0 does not forbid that. */
+FE_API bool fe_device_has_tf32(const fe_device *device);
+
 /* Memory that the allocator has cached counts as used. */
 FE_API FE_NODISCARD fe_status fe_device_memory(fe_device *device, uint64_t *out_free_bytes,
                                                uint64_t *out_total_bytes);

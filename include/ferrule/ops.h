@@ -216,6 +216,10 @@ typedef enum fe_op {
   FE_OP_UNSCALE,
   /* scale, streak, found, growth, backoff, interval -> scale, streak, as PyTorch's GradScaler. */
   FE_OP_UPDATE_SCALE,
+
+  /* Elementwise. x -> y, as tensor cores read a float32: the nearest number with 11 significant
+   * bits, and of two the even one. */
+  FE_OP_ROUND_TF32,
 } fe_op;
 
 /* How an op gets done, in the order of preference. */
@@ -287,6 +291,9 @@ FE_API FE_NODISCARD fe_status fe_op_run_on_host(const fe_op_call *call);
 FE_API FE_NODISCARD fe_status fe_op_concatenate(fe_stream *stream, const fe_tensor *inputs,
                                                 size_t input_count, int dim,
                                                 const fe_tensor *output);
+
+/* FE_OP_ROUND_TF32 on the host's own memory. The two arrays may be one. */
+FE_API void fe_round_tf32(const float *from, float *to, size_t count);
 
 /* The enumerator in lower case, such as "layer_norm", or null past the last op. */
 FE_API const char *fe_op_name(fe_op op);

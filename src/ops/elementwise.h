@@ -6,7 +6,7 @@
  *
  *   K(x)          a literal of type T
  *   U(x)          x as T's unsigned twin, whose arithmetic wraps
- *   rsqrt(x)
+ *   rsqrt(x), and what ops/math/float_functions.h has
  *   power(a, b)   for integers; a negative b gives 0, unless a is 1 or -1
  *   floor_div(a, b), for floats, as Python's `//` but giving a / b when b is 0
  *
@@ -49,6 +49,7 @@
   X(CEIL, ceil, 1, FE_REALS, ceil(a), a) \
   X(ROUND, round, 1, FE_REALS, rint(a), a) \
   X(TRUNC, trunc, 1, FE_REALS, trunc(a), a) \
+  X(ROUND_TF32, round_tf32, 1, FE_FLOATS, (T)fe_to_tf32((float)a), 0) \
   X(RELU, relu, 1, FE_REALS, a < 0 ? K(0.0) : a, a < 0 ? (T)0 : a) \
   X(BITWISE_NOT, bitwise_not, 1, FE_TAKES_INTEGERS, 0, ~a) \
   X(RECIPROCAL, reciprocal, 1, FE_FLOATS, 1 / a, 0) \

@@ -5,7 +5,7 @@
 #include "ferrule/ops.h"
 #include "ops/dtype.h"
 
-#define FE_OP_COUNT (FE_OP_UPDATE_SCALE + 1)
+#define FE_OP_COUNT (FE_OP_ROUND_TF32 + 1)
 #define FE_MAX_OPERANDS 20
 
 /* It points to nothing of the caller's, so it can be copied and kept.

@@ -1,5 +1,7 @@
 #include "runtime/device.h"
 
+#include <stdlib.h>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "ferrule/foreign.h"
@@ -40,6 +42,11 @@ fe_status fe_device_describe(const fe_driver_api *api, const fe_options *options
   return FE_OK;
 }
 
+static bool passes_for_tf32_card(const fe_options *options) {
+  return options->gpu.capability >= 80 && options->gpu.rates.peak_flops[FE_PRECISION_TF32] > 0 &&
+         !fe_text_is(fe_text_of(getenv("NVIDIA_TF32_OVERRIDE")), "0");
+}
+
 fe_status fe_device_open(fe_device *device, int index, const fe_driver_api *api,
                          const fe_driver_request *request, uint32_t ordinal,
                          const fe_options *options) {
@@ -54,6 +61,7 @@ fe_status fe_device_open(fe_device *device, int index, const fe_driver_api *api,
   device->api = api;
   fe_faults_say_at_exit();
   FE_TRY(fe_device_describe(api, options, &device->info));
+  device->has_tf32 = options->gpu.total_bytes && passes_for_tf32_card(options);
   device->queues = api->stream_create ? api
                    : options->is_dry  ? &fe_forecast_streams
                                       : &fe_thread_streams;
@@ -127,6 +135,10 @@ const fe_device_info *fe_device_properties(const fe_device *device) {
 
 const char *fe_device_driver_name(const fe_device *device) {
   return fe_device_is_open(device) ? device->api->name : NULL;
+}
+
+bool fe_device_has_tf32(const fe_device *device) {
+  return fe_device_is_open(device) && device->has_tf32;
 }
 
 fe_status fe_device_memory(fe_device *device, uint64_t *out_free_bytes, uint64_t *out_total_bytes) {

@@ -22,6 +22,7 @@ struct fe_device {
   int index;
   uint32_t ordinal;
   fe_device_info info;
+  bool has_tf32;
   const fe_driver_api *api;
   fe_drv_device *handle;
 

@@ -128,6 +128,7 @@ static const descriptor *graph_of(const descriptor *configuration) {
 }
 
 static int engine_count(const descriptor *graph) {
+  if (convolves_integers(graph)) return 0;
   fe_model_convolution it;
   return 1 + (find_convolution(graph, &it) &&
               precision_of(it.element_bytes, true) == FE_PRECISION_TF32);

@@ -42,6 +42,9 @@ const descriptor *find_child(const descriptor *it, cudnnBackendAttributeName_t n
 /* What is fused with one, such as a bias, is left out. */
 bool find_convolution(const descriptor *graph, fe_model_convolution *out_convolution);
 
+/* cuDNN convolves integers only in forms for inference that PyTorch does not ask for. */
+bool convolves_integers(const descriptor *graph);
+
 /* What an operation graph will ask for. */
 uint64_t estimate_graph(const descriptor *graph);
 

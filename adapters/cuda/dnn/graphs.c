@@ -5,6 +5,7 @@ typedef struct tensor {
   int64_t rank;
   const int64_t *sizes, *strides;
   uint64_t element_bytes;
+  bool is_integer;
 } tensor;
 
 static tensor tensor_at(const descriptor *operation, cudnnBackendAttributeName_t name) {
@@ -13,6 +14,8 @@ static tensor tensor_at(const descriptor *operation, cudnnBackendAttributeName_t
   int64_t count;
   const cudnnDataType_t *type = find_values(found, CUDNN_ATTR_TENSOR_DATA_TYPE, &count);
   it.element_bytes = element_bytes_of(type ? *type : CUDNN_DATA_FLOAT);
+  it.is_integer =
+      type && (*type == CUDNN_DATA_INT8 || *type == CUDNN_DATA_UINT8 || *type == CUDNN_DATA_INT32);
   it.strides = find_values(found, CUDNN_ATTR_TENSOR_STRIDES, &count);
   it.sizes = find_values(found, CUDNN_ATTR_TENSOR_DIMENSIONS, &it.rank);
   return it;
@@ -71,6 +74,17 @@ bool find_convolution(const descriptor *graph, fe_model_convolution *out_convolu
   for (int64_t i = 0; i < count; i++) {
     for (size_t j = 0; j < COUNT_OF(passes); j++) {
       if (read_convolution(operations[i], &passes[j], out_convolution)) return true;
+    }
+  }
+  return false;
+}
+
+bool convolves_integers(const descriptor *graph) {
+  int64_t count;
+  const descriptor *const *operations = operations_of(graph, &count);
+  for (int64_t i = 0; i < count; i++) {
+    for (size_t j = 0; j < COUNT_OF(passes); j++) {
+      if (tensor_at(operations[i], passes[j].output).is_integer) return true;
     }
   }
   return false;

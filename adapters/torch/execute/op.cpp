@@ -36,9 +36,10 @@ void allocate_temporaries(const Op &op, DeviceIndex index, Arguments arguments) 
 }  // namespace
 
 Op::Op(c10::OperatorHandle op, c10::DispatchKey key, uint32_t given_traits,
-       c10::KernelFunction substitute)
+       c10::KernelFunction substitute, bool rounds_factors)
     : OpFacts(std::move(op), given_traits),
       host_keys(compat::on_host(key)),
+      rounds_factors(rounds_factors),
       substitute_(std::move(substitute)) {
   const c10::FunctionSchema &schema = handle.schema();
   if (key != kDispatchKey) {
@@ -51,6 +52,11 @@ Op::Op(c10::OperatorHandle op, c10::DispatchKey key, uint32_t given_traits,
   const bool is_pointwise = is_aten() && handle.hasTag(at::Tag::pointwise);
   if (is_pointwise && key == kDispatchKey && !substitute_.isValid()) traits |= kRegular;
   if (!(traits & kHasResults) || ((lay_out || allocate) && !is_simple)) traits &= ~kRegular;
+  if (rounds_factors) {
+    traits &= ~kRegular;
+  } else if (tf32.factors) {
+    rounding_twin_ = std::make_unique<Op>(handle, key, given_traits, substitute_, true);
+  }
   if (traits & kRegular) known_kinds = std::vector<std::atomic<uint64_t>>(16);
   for (size_t i = 0; i < schema.arguments().size(); i++) {
     c10::TypePtr type = schema.arguments()[i].type();
@@ -62,6 +68,7 @@ Op::Op(c10::OperatorHandle op, c10::DispatchKey key, uint32_t given_traits,
 void Op::call(torch::jit::Stack &stack) const {
   const Arguments arguments = torch::jit::last(stack, uses.size());
   const DeviceIndex index = common_device(*this, arguments);
+  if (rounding_twin_ && tf32.is_used(index, arguments)) return rounding_twin_->call(stack);
   if (check) check(arguments);
   // An out= has its shape only afterwards. What works in place must run out of memory first.
   const bool writes_only = allocate && !(traits & kHasResults);
@@ -141,7 +148,11 @@ torch::jit::Stack Op::compute(HostCall &call, Arguments arguments) const {
   for (size_t i = 0; i < count; i++) host_stack.push_back(to_host(call, i, arguments[i]));
   if (traits & kBlas) drop_unused_factors(handle.schema(), host_stack);
   const bool may_widen = traits & (kWidens | kWidensComplex | kWidensIfRefused);
-  if (!may_widen || !run_widened(*this, host_stack)) run(host_stack);
+  if (rounds_factors) {
+    run_in_tf32(*this, host_stack);
+  } else if (!may_widen || !run_widened(*this, host_stack)) {
+    run(host_stack);
+  }
   if (fallback && (has_elements(arguments) || has_elements(host_stack))) {
     fallback->require_allowed();
   }

@@ -1,5 +1,6 @@
 // Kernels for the signatures that small ops have. Boxing would add a third to such an op's time.
 #include "host.h"
+#include "tf32.h"
 
 namespace ferrule {
 namespace {
@@ -59,6 +60,8 @@ class Unboxed final : public c10::OperatorKernel {
     survey.add(self, kIsInPlace);
     (survey.add(rest, false), ...);
     if (op_.is_simple && survey.is_ordinary) survey.is_ordinary = ask(op_.is_simple, self, rest...);
+    if (op_.tf32.factors && survey.is_ordinary && survey.index >= 0)
+      survey.is_ordinary = !allows_tf32(survey.index, at::Float32Op::MATMUL);
     uint32_t turns = 0;
     if (!kIsInPlace && survey.is_ordinary) {
       CallKind kind(op_);

@@ -65,11 +65,6 @@ void addcmul(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit
   op.redispatchBoxed(keys, stack);
 }
 
-template <typename Lengths>
-bool decline_ctc_loss(const Tensor &, const Tensor &, Lengths, Lengths, int64_t) {
-  return false;
-}
-
 const KernelSet kernels([](Registrar &add) {
   add.host("repeat_interleave.Tensor", TORCH_FN(repeat_indices));
   add.host("abs.out", TORCH_FN(abs_out), 0);
@@ -84,12 +79,6 @@ const KernelSet kernels([](Registrar &add) {
   add.out_form("histc.out", "histc");
   for (const char *name : {"round.decimals", "round_.decimals", "round.decimals_out"}) {
     add.add_host_kernel(name, kDispatchKey, kWidens);
-  }
-  for (const char *name : {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}) {
-    add.device(name, TORCH_FN(decline_ctc_loss<at::IntArrayRef>));
-  }
-  for (const char *name : {"_use_cudnn_ctc_loss.Tensor", "_use_miopen_ctc_loss.Tensor"}) {
-    add.device(name, TORCH_FN(decline_ctc_loss<const Tensor &>));
   }
   // These are composite, yet call a device's code without going through the dispatcher.
   for (const char *name :

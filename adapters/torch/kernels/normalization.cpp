@@ -84,6 +84,25 @@ Triple batch_norm_backward_with_reserve(const Tensor &grad, const Tensor &input,
                              is_training, eps, wanted);
 }
 
+// In evaluation cuDNN saves no statistics.
+std::tuple<Tensor, Tensor, Tensor, Tensor> cudnn_batch_norm(
+    const Tensor &input, const Tensor &weight, const OptionalTensor &bias,
+    const OptionalTensor &running_mean, const OptionalTensor &running_var, bool is_training,
+    double momentum, double eps) {
+  auto [output, mean, invstd] =
+      batch_norm(input, weight, bias, running_mean, running_var, is_training, momentum, eps);
+  return {std::move(output), is_training ? std::move(mean) : weight.new_empty({0}),
+          is_training ? std::move(invstd) : weight.new_empty({0}), input.new_empty({0}, at::kByte)};
+}
+
+Triple cudnn_batch_norm_backward(const Tensor &input, const Tensor &grad, const Tensor &weight,
+                                 const OptionalTensor &, const OptionalTensor &,
+                                 const OptionalTensor &mean, const OptionalTensor &invstd,
+                                 double eps, const Tensor &) {
+  return batch_norm_backward(grad, input, weight, {}, {}, mean, invstd, true, eps,
+                             {true, true, true});
+}
+
 Triple layer_norm(const Tensor &input, at::IntArrayRef shape, const OptionalTensor &weight,
                   const OptionalTensor &bias, double eps) {
   return at::cpu::native_layer_norm(input, shape, weight_for(input, weight, shape),
@@ -152,6 +171,9 @@ const KernelSet kernels([](Registrar &add) {
   add.out_form("_batch_norm_with_update.out", "_batch_norm_with_update");
   add.host("native_batch_norm_backward", TORCH_FN(batch_norm_backward));
   add.host("batch_norm_backward", TORCH_FN(batch_norm_backward_with_reserve));
+  add.host("cudnn_batch_norm", TORCH_FN(cudnn_batch_norm));
+  add.out_form("cudnn_batch_norm.out", "cudnn_batch_norm");
+  add.host("cudnn_batch_norm_backward", TORCH_FN(cudnn_batch_norm_backward));
   add.host("native_layer_norm", TORCH_FN(layer_norm));
   add.host("native_layer_norm_backward", TORCH_FN(layer_norm_backward));
   add.host("_fused_rms_norm", TORCH_FN(rms_norm));

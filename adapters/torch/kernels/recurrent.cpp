@@ -1,4 +1,4 @@
-// The pointwise halves of LSTM and GRU cells, which every recurrent layer reaches without cuDNN.
+// The pointwise halves of LSTM and GRU cells, which recurrent layers also reach without cuDNN.
 // A workspace has CUDA's size and holds what the backward pass needs.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>

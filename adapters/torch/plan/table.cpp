@@ -78,6 +78,7 @@ void merge(Rules &rules, const Rules &given) {
   if (given.allocate) rules.allocate = given.allocate;
   if (given.is_simple) rules.is_simple = given.is_simple;
   if (given.settings) rules.settings = given.settings;
+  if (given.tf32.factors) rules.tf32 = given.tf32;
 }
 
 std::unordered_multimap<std::string_view, Rules> &rows() {

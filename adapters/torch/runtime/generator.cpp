@@ -2,6 +2,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/GeneratorImpl.h>
 
+#include "cudnn.h"
 #include "graph_random.h"
 #include "host_call.h"
 
@@ -51,9 +52,13 @@ class Generator final : public c10::GeneratorImpl {
   }
 
   const SharedState &state() const { return state_; }
+  bool take_reseeding() { return is_reseeded_.exchange(false); }
 
   void set_current_seed(uint64_t seed) override {
-    if (!capturing_graph(-1)) return check(fe_generator_seed(state_.get(), seed));
+    if (!capturing_graph(-1)) {
+      is_reseeded_ = true;
+      return check(fe_generator_seed(state_.get(), seed));
+    }
     TORCH_CHECK(seed == current_seed(),
                 "CUDAGeneratorImpl::set_current_seed can be called during stream capture only if "
                 "new seed is the same as the original seed.");
@@ -69,6 +74,7 @@ class Generator final : public c10::GeneratorImpl {
   void set_offset(uint64_t offset) override {
     refuse_in_capture("set_offset");
     TORCH_CHECK(offset % 4 == 0, "offset must be a multiple of 4");
+    is_reseeded_ = true;
     check(fe_generator_seek(state_.get(), {current_seed(), offset}));
   }
 
@@ -99,6 +105,7 @@ class Generator final : public c10::GeneratorImpl {
       set_current_seed(wanted.seed);
       return capture_seek(graph, state_, wanted.offset);
     }
+    is_reseeded_ = true;
     check(fe_generator_seek(state_.get(), {wanted.seed, resolve_offset(wanted.offset)}));
   }
 
@@ -148,6 +155,7 @@ class Generator final : public c10::GeneratorImpl {
   }
 
   SharedState state_;
+  std::atomic<bool> is_reseeded_ = false;
 };
 
 // Python cannot be handed a generator through ctypes, so it asks torch.Generator() for one.
@@ -169,6 +177,10 @@ const at::Generator &default_generator(DeviceIndex index) {
     return all;
   }();
   return (*generators)[fe_device_index(device_at(index))];
+}
+
+bool take_reseeding(DeviceIndex index) {
+  return Generator::of(*default_generator(index).unsafeGetGeneratorImpl()).take_reseeding();
 }
 
 at::Generator make_generator(DeviceIndex index) {

@@ -5,8 +5,9 @@
 #include <map>
 #include <mutex>
 
+#include "compat/cudnn.h"
 #include "compat/slot.h"
-#include "runtime.h"
+#include "cudnn.h"
 
 namespace ferrule {
 namespace {
@@ -108,7 +109,15 @@ class RenamedHooks final : public DeviceHooks<at::PrivateUse1HooksInterface> {
   }
 };
 
-// cuDNN, cuSOLVER and the like stay absent, so that composite ops take their generic paths.
+// Until the runtime starts no tensor is on a device, and asking must not start it.
+int current_capability() {
+  if (!fe_is_started()) return INT_MAX;
+  const fe_device_info &card = *fe_device_properties(device_at(-1));
+  return card.capability_major * 10 + card.capability_minor;
+}
+
+// With cuDNN there, PyTorch's own code chooses its ops where CUDA's would. cuSOLVER and the like
+// stay absent, so that composite ops take their generic paths.
 class CudaHooks final : public DeviceHooks<at::CUDAHooksInterface> {
  public:
   bool hasCUDA() const override { return isAvailable() && !is_cuda_hidden; }
@@ -125,9 +134,16 @@ class CudaHooks final : public DeviceHooks<at::CUDAHooksInterface> {
                     "Ferrule cannot compile CUDA source: that needs NVIDIA's hardware or binaries");
   }
 
-  // Callers compare these before they ask whether the library is there.
-  long versionCuDNN() const override { return 0; }
-  long versionRuntimeCuDNN() const override { return 0; }
+  bool hasCuDNN() const override { return true; }
+  bool compiledWithCuDNN() const override { return true; }
+  bool supportsDilatedConvolutionWithCuDNN() const override { return true; }
+  bool supportsDepthwiseConvolutionWithCuDNN() const override { return current_capability() >= 70; }
+  bool supportsBFloat16ConvolutionWithCuDNNv8() const override {
+    return current_capability() >= 80;
+  }
+  bool supportsBFloat16RNNWithCuDNN() const override { return current_capability() >= 80; }
+  long versionCuDNN() const override { return cudnn_version(); }
+  long versionRuntimeCuDNN() const override { return cudnn_version(); }
   double batchnormMinEpsilonCuDNN() const override { return 0; }
 
   std::string showConfig() const override {
@@ -155,6 +171,16 @@ class CudaHooks final : public DeviceHooks<at::CUDAHooksInterface> {
 };
 
 }  // namespace
+
+// cuDNN 9.11 dropped the cards before Turing.
+long cudnn_version() { return current_capability() < 75 ? 91002 : compat::kCudnnVersion; }
+
+FERRULE_EXPORT const char *ferrule_torch_cudnn_version(int64_t *out_version) {
+  return guarded([&] {
+    if (at::detail::getCUDAHooks().hasCUDA()) check(fe_start());
+    *out_version = cudnn_version();
+  });
+}
 
 FERRULE_EXPORT const char *ferrule_torch_install() {
   return guarded([] {

@@ -55,6 +55,8 @@ fe_host_kernel fe_host_kernel_for(fe_op op, fe_dtype dtype) {
     case FE_OP_AVG_POOL:
     case FE_OP_AVG_POOL_BACKWARD:
       return dtype == FE_FLOAT32 || dtype == FE_FLOAT64 ? fe_host_pool : NULL;
+    case FE_OP_ROUND_TF32:
+      return fe_host_map;
     default:
       return op <= FE_OP_SGD ? fe_host_map : NULL;
   }

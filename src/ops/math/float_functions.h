@@ -24,6 +24,13 @@ FE_INLINE float fe_float_of(uint32_t bits) {
 }
 #endif
 
+/* Drops the last 13 bits, rounding to nearest and ties to even. A NaN's could be all that it has.
+ */
+FE_INLINE float fe_to_tf32(float value) {
+  const uint32_t bits = fe_bits_of(value);
+  return value != value ? value : fe_float_of((bits + 0xFFF + (bits >> 13 & 1)) >> 13 << 13);
+}
+
 /* cuRAND's uniform number, in (0, 1]. The product is exact, so a GPU's fused form agrees. */
 FE_INLINE float fe_unit_float(uint32_t word) { return (float)word * 0x1p-32F + 0x1p-33F; }
 

@@ -194,36 +194,64 @@ Tensor inverse_deviation(const Tensor &variance, const Tensor &input, const c10:
   return variance.to(statistic_dtype(input)).add(eps.toDouble()).rsqrt_();
 }
 
-void normalize_batch(Request &request, bool is_training) {
+// Evaluation sets only the first result.
+void normalize_batch(Request &request, bool is_training, const c10::IValue &momentum,
+                     const c10::IValue &eps) {
   const Tensor &input = request.tensor(0);
   const Channels channels(input);
   const c10::IValue &mean = request.named("running_mean"), &variance = request.named("running_var");
-  const c10::IValue &eps = request.named("eps");
   const Operand weight = channels(request[1]), bias = channels(request[2]);
   const Operand running_mean = channels(mean), running_variance = channels(variance);
   require(running_mean.kind == running_variance.kind && (is_training || running_mean.kind));
   const Tensor &output = request.make_like(0, input);
   if (!is_training) {
-    launch(FE_OP_BATCH_NORM_INFERENCE, {input, weight, bias, eps, running_mean, running_variance},
-           {output}, channels.others());
-    request.give(1, mean.toTensor().to(statistic_dtype(input), false, true));
-    request.give(2, inverse_deviation(variance.toTensor(), input, eps));
-    return;
+    return launch(FE_OP_BATCH_NORM_INFERENCE,
+                  {input, weight, bias, eps, running_mean, running_variance}, {output},
+                  channels.others());
   }
   const auto statistic = [&](size_t index) {
     return channels(request.make(index, input.size(1), statistic_dtype(input)));
   };
-  launch(FE_OP_BATCH_NORM,
-         {input, weight, bias, eps, running_mean, running_variance, request.named("momentum")},
+  launch(FE_OP_BATCH_NORM, {input, weight, bias, eps, running_mean, running_variance, momentum},
          {output, statistic(1), statistic(2), running_mean, running_variance}, channels.others());
 }
 
-void batch_norm(Request &request) { normalize_batch(request, request.named("training").toBool()); }
+void normalize_natively(Request &request, bool is_training) {
+  const Tensor &input = request.tensor(0);
+  const c10::IValue &eps = request.named("eps");
+  normalize_batch(request, is_training, request.named("momentum"), eps);
+  if (is_training) return;
+  request.give(1, request.tensor(3).to(statistic_dtype(input), false, true));
+  request.give(2, inverse_deviation(request.tensor(4), input, eps));
+}
+
+void batch_norm(Request &request) {
+  normalize_natively(request, request.named("training").toBool());
+}
+
+void cudnn_batch_norm(Request &request) {
+  const bool is_training = request[5].toBool();
+  normalize_batch(request, is_training, request[6], request[7]);
+  for (size_t i = 1; !is_training && i <= 2; i++)
+    request.make(i, {0}, request.tensor(1).scalar_type());
+  request.make(3, {0}, at::kByte);
+}
+
+void cudnn_batch_norm_backward(Request &request) {
+  const Tensor &input = request.tensor(0), &weight = request.tensor(2);
+  const Channels channels(input);
+  launch(
+      FE_OP_BATCH_NORM_BACKWARD,
+      {request[1], input, channels(request[5]), channels(request[6]), channels(weight)},
+      {request.make_like(0, input), channels(request.make(1, weight.sizes(), weight.scalar_type())),
+       channels(request.make(2, weight.sizes(), weight.scalar_type()))},
+      channels.others());
+}
 
 // The fourth result is space that only cuDNN fills.
 template <bool kIsTraining>
 void batch_norm_with_reserve(Request &request) {
-  normalize_batch(request, kIsTraining);
+  normalize_natively(request, kIsTraining);
   request.make(3, {0}, at::kByte);
 }
 
@@ -279,6 +307,8 @@ const Translation kRows[] = {
     {"_batch_norm_no_update", kFloats, batch_norm_with_reserve<false>},
     {"native_batch_norm_backward", kFloats, batch_norm_backward},
     {"batch_norm_backward", kFloats, batch_norm_backward},
+    {"cudnn_batch_norm", kFloats, cudnn_batch_norm},
+    {"cudnn_batch_norm_backward", kFloats, cudnn_batch_norm_backward},
 
     {"batch_norm_stats", kFloats, batch_statistics},
     {"batch_norm_elemt", kFloats, run_substitute},

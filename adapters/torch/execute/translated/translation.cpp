@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "compat/tensors.h"
+#include "tf32.h"
 
 namespace ferrule::translated {
 namespace {
@@ -72,6 +73,7 @@ std::optional<torch::jit::Stack> run(const Op &op, const Translation &translatio
         op.meta && op.traits & kHasResults ? Signature(op, arguments).find_plan() : nullptr;
     if (plan) request.results = plan->make_results(index);
     if (translation.make) translation.make(request);
+    if (op.rounds_factors) request.round_factors();
     translation.run(request);
   } catch (const Declined &) {
     TORCH_CHECK(!request.is_committed, op.handle.operator_name(),
@@ -82,7 +84,7 @@ std::optional<torch::jit::Stack> run(const Op &op, const Translation &translatio
 }
 
 Request::Request(const Op &op, Arguments arguments)
-    : op_(op), arguments_(arguments), input_count_(arguments.size()) {
+    : op_(op), given_(arguments), arguments_(arguments), input_count_(arguments.size()) {
   const c10::FunctionSchema &schema = op.handle.schema();
   while (input_count_ && schema.arguments()[input_count_ - 1].is_out()) input_count_--;
   const bool is_in_place = input_count_ && op.writes(0);
@@ -102,6 +104,14 @@ const c10::IValue &Request::named(std::string_view name) const {
 const Tensor &Request::tensor(size_t position) const {
   static const Tensor none;
   return arguments_[position].isNone() ? none : arguments_[position].toTensor();
+}
+
+void Request::round_factors() {
+  rounded_ = given_.vec();
+  for (size_t i = 0; i < rounded_.size(); i++) {
+    if (op_.tf32.factors >> i & 1) rounded_[i] = rounded_to_tf32(exact(i));
+  }
+  arguments_ = rounded_;
 }
 
 const Tensor &Request::make(size_t index, IntArrayRef sizes, at::ScalarType dtype,

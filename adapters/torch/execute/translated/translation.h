@@ -23,6 +23,10 @@ class Request {
   // Undefined for None.
   const Tensor &tensor(size_t position) const;
 
+  // Makes the arguments that are factors TF32's from here on. `exact` is `tensor` before that.
+  void round_factors();
+  const Tensor &exact(size_t position) const { return given_[position].toTensor(); }
+
   // Until it has been made, that is the caller's tensor, or undefined.
   const Tensor &result(size_t index = 0) const { return results[index].toTensor(); }
 
@@ -50,7 +54,8 @@ class Request {
 
  private:
   const Op &op_;
-  Arguments arguments_;
+  Arguments given_, arguments_;
+  torch::jit::Stack rounded_;
   size_t input_count_;
 };
 

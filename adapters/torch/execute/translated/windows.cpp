@@ -91,7 +91,8 @@ void convolve_backward(Request &request) {
            {request.make(1, weight.sizes(), dtype)}, settings);
   }
   if (wanted[2].toBool()) {
-    launch(FE_OP_SUM, {grad}, {placed(request.make(2, grad.size(1), dtype), grad.dim(), FE_DIM(1))},
+    launch(FE_OP_SUM, {request.exact(0)},
+           {placed(request.make(2, grad.size(1), dtype), grad.dim(), FE_DIM(1))},
            {.dims = dims_between(0, grad.dim()) & ~FE_DIM(1)});
   }
 }

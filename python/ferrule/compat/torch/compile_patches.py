@@ -26,14 +26,14 @@ def keep_bindings_opaque(patcher: patches.Patcher) -> None:
 
 @patches.register("dynamo", when="torch._C")
 def predict_convolution_layouts(patcher: patches.Patcher) -> None:
-    """Fake tensors ask ATen, which without cuDNN forgets that channels-last is passed on."""
+    """Fake tensors ask ATen, which passes channels-last on only for a device called cuda."""
     from ferrule.torch import slot
 
     def layout(original: Callable[..., Any], data: Any, weight: Any, *args: Any) -> Any:
         import torch
         from torch._prims_common import suggest_memory_format
 
-        if not slot.holds(data) or data.dim() != weight.dim():
+        if slot.NAME == "cuda" or not slot.holds(data) or data.dim() != weight.dim():
             return original(data, weight, *args)
         chosen = suggest_memory_format(data)
         return suggest_memory_format(weight) if chosen == torch.contiguous_format else chosen

@@ -10,10 +10,6 @@ from torch._C import _BlasBackend, _LinalgBackend
 from ferrule.torch import adapter
 from ferrule.torch.refusals import refusal
 
-# The last release that PyTorch accepts on every GPU profile. Only Python is told of it: ATen finds
-# no cuDNN, and takes its generic paths.
-_CUDNN_VERSION = (9, 10, 2)
-
 
 def setting(getter: str, setter: str, default: Any) -> dict[str, Callable[..., Any]]:
     """Bindings for a value that only guides NVIDIA's libraries, and so is merely kept."""
@@ -29,13 +25,18 @@ def setting(getter: str, setter: str, default: Any) -> dict[str, Callable[..., A
     return {getter: lambda: kept[0], setter: assign}
 
 
+def _cudnn_release() -> tuple[int, int, int]:
+    version = adapter.fetch("cudnn_version")
+    return version // 10000, version // 100 % 100, version % 100
+
+
 _cudnn = types.ModuleType("torch._C._cudnn")
 _cudnn.__dict__.update(
     is_cuda=True,
     RNNMode=enum.IntEnum("RNNMode", ["rnn_relu", "rnn_tanh", "lstm", "gru"], start=0),
-    getCompileVersion=lambda: _CUDNN_VERSION,
-    getRuntimeVersion=lambda: _CUDNN_VERSION,
-    getVersionInt=lambda: int("{}{:02}{:02}".format(*_CUDNN_VERSION)),
+    getCompileVersion=_cudnn_release,
+    getRuntimeVersion=_cudnn_release,
+    getVersionInt=lambda: adapter.fetch("cudnn_version"),
 )
 
 
@@ -71,7 +72,7 @@ def _workspace(library: str) -> dict[str, Callable[..., Any]]:
 BINDINGS = {
     "_has_cudnn": True,
     "_cudnn": _cudnn,
-    "_cudnn_clear_dropout_state": lambda: None,  # There is never one.
+    "_cudnn_clear_dropout_state": lambda: adapter.call("clear_dropout_states"),
     **setting("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
     **setting(
         "_cuda_get_conv_benchmark_empty_cache", "_cudnn_set_conv_benchmark_empty_cache", True

@@ -10,7 +10,7 @@
 #define FE_GRAIN 32
 
 /* Powers that need no `pow`, numbered on from the ops. */
-enum { FE_OP_SQUARE = FE_OP_SGD + 1, FE_OP_CUBE, FE_OP_INVERSE_SQUARE, FE_OP_ROOT, FE_MAP_COUNT };
+enum { FE_OP_SQUARE = FE_OP_COUNT, FE_OP_CUBE, FE_OP_INVERSE_SQUARE, FE_OP_ROOT, FE_MAP_COUNT };
 
 /* An elementwise op on dense inputs and then outputs. A predicate's output is bool. An operand
  * whose bit is set in `still` has one grain, which is used again and again. An optimizer reads only

@@ -159,6 +159,7 @@ const op_row elementwise_rows[] = {
     UNARY(CEIL, NUMERIC, "x 0"),
     UNARY(ROUND, NUMERIC, "x 0"),
     UNARY(TRUNC, NUMERIC, "x 0"),
+    UNARY(ROUND_TF32, EVERY, "x>f 0"),
     UNARY(RELU, NUMERIC, "x"),
     UNARY(BITWISE_NOT, INTEGERS, "x"),
     UNARY(NOT, EVERY, "x>b"),

@@ -93,6 +93,14 @@ static value log_sigmoid(value x) {
   return sub(smaller(x, ZERO), apply(log1p, exponential(neg(magnitude(x))), 2));
 }
 
+/* float32's smallest normal number has its last place of 11 at 2^-136. */
+static value in_tf32(value x) {
+  const float single = (float)x.real;
+  if (!isfinite(single) || single == 0) return exact(single);
+  const double place = ldexp(1, (int)fmax(ilogbf(single) - 10, -136));
+  return exact((float)(nearbyint(single / place) * place));
+}
+
 static value unary_formula(fe_op op, value x) {
   switch (op) {
     case FE_OP_NEG:
@@ -304,6 +312,8 @@ value real_formula(fe_op op, const value *inputs) {
       return square(sub(a, b));
     case FE_OP_SMOOTH_L1_LOSS:
       return smooth_l1(sub(a, b), x[2]);
+    case FE_OP_ROUND_TF32:
+      return in_tf32(a);
     case FE_OP_BCE_LOSS:
       return cross_entropy(a, b);
     case FE_OP_BCE_LOGITS_LOSS:
