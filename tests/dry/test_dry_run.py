@@ -114,13 +114,16 @@ def test_trainer_fine_tunes_a_pretrained_model_and_it_generates(tmp_path, bits):
 
 
 @pytest.mark.skipif(not JOBS, reason="FERRULE_JOBS does not name a folder of jobs")
-def test_a_dry_run_takes_the_branches_of_a_run_with_real_values():
+def test_a_dry_run_takes_the_branches_and_memory_of_a_run_with_real_values():
+    program = PROGRAMS / "small_jobs.py"
     dry, real = (
-        json.loads(ferrule_command("run", *flags, PROGRAMS / "calls.py").stdout.splitlines()[-1])
+        json.loads(ferrule_command("run", *flags, program).stdout.splitlines()[-1])
         for flags in (DRY, DRY[1:])
     )
-    for job, calls in real.items():
-        assert len(calls) > 20 and dry[job] == calls, job
+    for job, seen in real.items():
+        assert len(seen["calls"]) > 20 and dry[job]["calls"] == seen["calls"], job
+        assert seen["allocated"] == pytest.approx(dry[job]["allocated"], rel=0.001), job
+        assert seen["reserved"] == pytest.approx(dry[job]["reserved"], rel=0.01), job
 
 
 def test_nothing_else_starts_one():

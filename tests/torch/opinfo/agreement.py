@@ -60,6 +60,12 @@ def differences(cudas, ours):
     return found
 
 
+def summary(found):
+    for aspect, entries in found.items():
+        wrong = [entry for entry, examples in entries.items() if examples]
+        yield " ".join([f"{aspect}: {len(entries) - len(wrong)} of {len(entries)}", *wrong])
+
+
 def main(cudas, ours, *listed):
     found = differences(read(Path(cudas).read_text()), read(Path(ours).read_text()))
     for aspect in listed:
@@ -69,9 +75,7 @@ def main(cudas, ours, *listed):
                 *examples[:: len(examples) // 4 + 1],
                 sep="\n  ",
             )
-    for aspect, entries in found.items():
-        wrong = [entry for entry, examples in entries.items() if examples]
-        print(f"{aspect}: {len(entries) - len(wrong)} of {len(entries)}", *wrong)
+    print(*summary(found), sep="\n")
 
 
 if __name__ == "__main__":

@@ -307,7 +307,7 @@ def refusals_of(entry, dtypes):
 
 def check_refusals(entry, dtypes):
     """An unlisted dtype fails on a sample, with a kind of error that CUDA has for that. Which of
-    them it must be only PyTorch's CUDA build can say: see tests/dry/test_refusals.py."""
+    them it must be only PyTorch's CUDA build can say: see tests/dry/test_oracle.py."""
     refusals = refusals_of(entry, dtypes)
     for dtype, errors in refusals.items():
         errors = list(errors)

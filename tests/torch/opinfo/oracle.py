@@ -4,8 +4,8 @@ Prints a line of JSON for each call: its entry, its sample, its arguments, and w
 of it. agreement.py compares a dry run's lines, which are PyTorch's CUDA code's, with `host`'s.
 
 Entries are those of PyTorch's OpInfo database ("sort"), of its modules ("nn.LSTM"), and the kinds
-of large call in $FERRULE_JOBS/grid.py ("grid.ordering"). SELECTION is "all", patterns with commas
-between them, or a number: a seeded choice of one entry in that many.
+of large call in $FERRULE_JOBS/grid.py ("grid.ordering"). SELECTION has parts with commas
+between them: "all", a pattern, or "N/SEED" for a choice of one entry in N.
 """
 
 import contextlib
@@ -142,10 +142,14 @@ def all_entries():
 
 
 def select(names, selection):
-    if selection.isdigit():
-        return random.Random(0).sample(names, len(names) // int(selection))
-    patterns = ["*"] if selection == "all" else selection.split(",")
-    return [name for name in names if any(fnmatchcase(name, each) for each in patterns)]
+    chosen = set()
+    for part in selection.split(","):
+        share, _, seed = part.partition("/")
+        if share.isdigit():
+            chosen.update(random.Random(seed).sample(names, len(names) // int(share)))
+        else:
+            chosen.update(name for name in names if part == "all" or fnmatchcase(name, part))
+    return [name for name in names if name in chosen]
 
 
 def observe(work):
