@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NoReturn
 
+TRY_DRY = "To predict memory and time without computing, use `ferrule run --dry`."
+
 
 def refusal(action: str, advice: str = "") -> Callable[..., NoReturn]:
     """A function that takes any arguments and raises. `action` follows "Ferrule cannot"."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule import options, patches
 from ferrule.compat import releases
-from ferrule.torch.refusals import refusal
+from ferrule.torch.refusals import TRY_DRY, refusal
 
 
 def _refuse(module: str, path: str, action: str, advice: str = "", since: int = 0) -> None:
@@ -98,7 +98,8 @@ def keep_one_locality_domain(patcher: patches.Patcher) -> None:
 def refuse_cuda_extensions(patcher: patches.Patcher) -> None:
     import inspect
 
-    refuse = refusal("build a CUDA extension", "Ops written in C++ for the CPU run on the device.")
+    advice = f"Ops written in C++ for the CPU run on the device. {TRY_DRY}"
+    refuse = refusal("build a CUDA extension", advice)
     module = patcher.module
 
     def build(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
