@@ -100,7 +100,8 @@ void run_generic(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
 void refuse(const c10::OperatorHandle &op, torch::jit::Stack *) {
   C10_THROW_ERROR(NotImplementedError,
                   c10::str("Ferrule cannot run ", op.operator_name(),
-                           ": its only kernel needs NVIDIA's hardware or libraries"));
+                           ": its only kernel needs NVIDIA's hardware or libraries. To predict "
+                           "memory and time without computing, use `ferrule run --dry`."));
 }
 
 std::set<std::pair<std::string, c10::DispatchKey>> &served() {
@@ -154,7 +155,7 @@ class LateOps final : public c10::OpRegistrationListener {
   // False while the op has no kernel at all: a library loaded later may yet bring one.
   static bool settle(const c10::OperatorName &name) {
     const auto op = c10::Dispatcher::singleton().findSchema(name);
-    if (!op) return true;
+    if (!op || compat::is_covered(*op, kDispatchKey)) return true;
     const bool has_device_kernel = op->hasKernelForDispatchKey(kDispatchKey);
     // A kernel written in Python works on any tensor, and is the user's own choice for its device.
     if (has_device_kernel && !compat::is_compiled(*op, kDispatchKey)) return true;
@@ -236,6 +237,14 @@ void install_kernels() {
 // Called with the GIL held, which keeps it to one thread at a time.
 FERRULE_EXPORT const char *ferrule_torch_serve_late_ops() {
   return guarded([] { late_ops->serve(); });
+}
+
+// Serves an op whose CPU kernel is written in Python. Its tensors may be the host's too.
+FERRULE_EXPORT const char *ferrule_torch_run_on_host(const char *name) {
+  return guarded([&] {
+    put_host_kernel(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""), kDispatchKey,
+                    kAnyDevice);
+  });
 }
 
 }  // namespace ferrule

@@ -1,0 +1,1 @@
+"""Stand-ins for the CUDA binaries of libraries that people train with."""
