@@ -1,0 +1,1 @@
+"""FlashAttention 2 over PyTorch's ops. `package` is what programs import as `flash_attn`."""

@@ -1,0 +1,1 @@
+"""Only the rotary embedding is supplied."""
