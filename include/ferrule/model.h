@@ -79,6 +79,31 @@ FE_API uint64_t fe_model_solver_elements(fe_factorization kind, uint64_t rows, u
 /* For a sparse routine that reads or makes so many entries. */
 FE_API uint64_t fe_model_sparse_bytes(uint64_t rows, uint64_t entry_count);
 
+/* CUB's primitives, from which frameworks build their sorts, scans and selections. */
+typedef enum fe_primitive {
+  FE_PRIMITIVE_COUNT,         /* A sum of flags. */
+  FE_PRIMITIVE_RUNNING_COUNT, /* A scan of them. */
+  FE_PRIMITIVE_SCAN,
+  FE_PRIMITIVE_SCAN_BY_KEY,
+  FE_PRIMITIVE_SELECT, /* The positions of the flags that are set. */
+  FE_PRIMITIVE_UNIQUE,
+  FE_PRIMITIVE_UNIQUE_BY_KEY,
+  FE_PRIMITIVE_RUN_LENGTHS,
+  FE_PRIMITIVE_SORT,
+  FE_PRIMITIVE_SORT_SEGMENTS,
+} fe_primitive;
+
+typedef struct fe_model_primitive {
+  fe_primitive kind;
+  uint64_t count, key_bytes, value_bytes; /* A scan's items are values, of 1 to 16 bytes. */
+  uint32_t key_bits;                      /* That a sort looks at; 0 for all. */
+  bool is_floating;
+  bool is_class; /* The items are none of C's own types: half precision, or complex. */
+} fe_model_primitive;
+
+FE_API uint64_t fe_model_primitive_bytes(const fe_device_info *card,
+                                         const fe_model_primitive *primitive);
+
 FE_END_C
 
 #endif

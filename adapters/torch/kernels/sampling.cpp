@@ -206,9 +206,10 @@ at::Tensor &random_below(at::Tensor &self, int64_t to, MaybeGenerator generator)
 // the whole total.
 void sample_with_replacement(at::Tensor &result, const at::Tensor &weights, int64_t /*count*/,
                              MaybeGenerator generator) {
-  const at::Tensor running = weights.cumsum(-1, at::kDouble).contiguous();
+  const at::Tensor running =
+      weights.to(at::kDouble, false, true, at::MemoryFormat::Contiguous).cumsum_(-1);
   const at::Tensor total = running.narrow(-1, -1, 1);
-  at::_assert_async(weights.ge(0).all().logical_and(total.isfinite().all()),
+  at::_assert_async(weights.amin().ge(0).logical_and(total.isfinite().all()),
                     "probability tensor contains either `inf`, `nan` or element < 0");
   at::_assert_async(total.gt(0).all(),
                     "invalid multinomial distribution (sum of probabilities <= 0)");

@@ -230,13 +230,13 @@ int64_t global_settings() {
 
 }  // namespace
 
-// CUDA must wait for the device before it can size a result by values. Nothing is known of what
-// another library's op does.
+// CUDA must wait for the device before it can size a result, or a temporary, by values. Nothing is
+// known of what another library's op does.
 Signature::Signature(const OpFacts &op, Arguments arguments)
     : op_(op),
       arguments_(arguments),
       words_{reinterpret_cast<intptr_t>(&op), global_settings()},
-      is_complete_(op.waits ? !op.waits(arguments) || (op.meta && !(op.traits & kHostIndices))
+      is_complete_(op.waits ? !op.waits(arguments) || (op.meta && !op.allocate)
                             : op.is_aten() && !op.handle.hasTag(at::Tag::dynamic_output_shape)) {
   if (op.settings) words_.push_back(op.settings());
   for (const c10::IValue &argument : arguments) add(argument);

@@ -18,6 +18,10 @@ struct Label {
 
 bool is_integral(at::ScalarType dtype) { return c10::isIntegralType(dtype, true); }
 
+bool is_unordered(at::ScalarType dtype) { return dtype == at::kBool || c10::isComplexType(dtype); }
+
+bool is_not_real(at::ScalarType dtype) { return !c10::isFloatingType(dtype); }
+
 void check_implemented(bool is_implemented, const char *kernel, at::ScalarType dtype) {
   TORCH_CHECK_NOT_IMPLEMENTED(is_implemented, '"', kernel, "\" not implemented for '", dtype, "'");
 }
@@ -42,7 +46,7 @@ void unordered(Arguments) {
 void check_histc(Arguments arguments) {
   const at::Tensor &input = arguments[0].toTensor();
   TORCH_CHECK(input.scalar_type() != at::kHalf, "HalfTensor is not supported");
-  check_implemented(input.scalar_type() != at::kBFloat16 && input.scalar_type() != at::kBool,
+  check_implemented(input.scalar_type() != at::kBFloat16 && !is_unordered(input.scalar_type()),
                     "histc", input.scalar_type());
   if (input.is_floating_point()) unordered<"_histc_cuda with floating point input">(arguments);
 }
@@ -55,7 +59,7 @@ void check_median(Arguments arguments) {
   const bool has_indices = arguments.size() > 2;
   if (!has_indices) return;
   unordered<"median CUDA with indices output">(arguments);
-  TORCH_CHECK(arguments[0].toTensor().dim() <= 25,
+  TORCH_CHECK(arguments[0].toTensor().dim() < 25,
               "CUDA Tensors cannot have more than 25 dimensions");
 }
 
@@ -66,15 +70,29 @@ void check_nll_loss2d(Arguments arguments) {
 
 void check_embedding_bag_backward(Arguments arguments) {
   constexpr int64_t kMaxMode = 2;
-  if (arguments[7].toInt() == kMaxMode) unordered<"embedding_bag_backward_cuda_max">(arguments);
+  if (arguments[7].toInt() != kMaxMode) return;
+  unordered<"embedding_bag_backward_cuda_max">(arguments);
+  const at::ScalarType dtype = arguments[0].toTensor().scalar_type();
+  check_implemented(dtype != at::kBFloat16, "embedding_bag_backward_cuda_max", dtype);
 }
 
 void check_scatter_reduce(Arguments arguments) {
   const std::string_view reduction = arguments[4].toStringView();
   const at::ScalarType dtype = arguments[0].toTensor().scalar_type();
-  check_implemented(dtype != at::kBool || reduction == "sum" || !arguments[2].toTensor().numel(),
+  check_implemented(dtype != at::kComplexHalf || arguments[5].toBool(),
+                    "scatter_reduce_exclude_input_init", dtype);
+  const bool only_adds = reduction == "sum" && dtype != at::kComplexHalf;
+  check_implemented(!is_unordered(dtype) || only_adds || !arguments[2].toTensor().numel(),
                     "cuda_scatter_gather_base_kernel_func", dtype);
   if (reduction == "prod") unordered<"scatter_reduce_cuda_prod_">(arguments);
+}
+
+// A single element is only converted.
+template <Label kKernel>
+void check_truth(Arguments arguments) {
+  const at::Tensor &input = arguments[0].toTensor();
+  check_implemented(input.scalar_type() != at::kComplexHalf || input.numel() <= 1, kKernel.text,
+                    input.scalar_type());
 }
 
 // The CPU lets float32 parameters normalise a half-precision input.
@@ -136,6 +154,12 @@ const RuleSet rules({
     {{"igamma", "igamma_"}, {.check = lacks<is_narrow, "igamma_cuda", 2>}},
     {{"igammac", "igammac_"}, {.check = lacks<is_narrow, "igammac_cuda", 2>}},
     {{"angle"}, {.check = compat::kHasNarrowKernels ? nullptr : lacks<is_narrow, "angle_cuda">}},
+    {{"all"}, {.check = check_truth<"and_cuda">}},
+    {{"any"}, {.check = check_truth<"or_cuda">}},
+    {{"index_reduce", "index_reduce_"}, {.check = lacks<is_unordered, "index_reduce">}},
+    {{"embedding_renorm_"}, {.check = lacks<is_not_real, "embedding_renorm_cuda_">}},
+    {{"_embedding_bag", "_embedding_bag_forward_only"},
+     {.check = lacks<is_not_real, "embedding_bag_cuda">}},
     {{"histc"}, {.check = check_histc}},
     {{"scatter_reduce", "scatter_reduce_"}, {.check = check_scatter_reduce}},
     {{"native_layer_norm"}, {.check = check_parameter_dtypes<2>}},

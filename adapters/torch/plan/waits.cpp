@@ -24,22 +24,6 @@ bool to_check_lengths(Arguments arguments) {
 
 bool unless_told_size(Arguments arguments) { return arguments[1].isNone(); }
 
-// A mask on the device is turned into indices, whose count the host needs.
-bool for_a_mask(Arguments arguments) {
-  return std::ranges::any_of(tensors_in(arguments[1]), [](const at::Tensor *index) {
-    return !index->is_cpu() &&
-           (index->scalar_type() == at::kBool || index->scalar_type() == at::kByte);
-  });
-}
-
-// CUDA serves `tensor[mask] = number` with masked_fill_, which needs no count.
-bool for_a_mask_unless_filling(Arguments arguments) {
-  const at::Tensor &value = arguments[2].toTensor();
-  const bool fills = !arguments[3].toBool() && tensors_in(arguments[1]).size() == 1 &&
-                     value.is_cpu() && value.numel() == 1;
-  return !fills && for_a_mask(arguments);
-}
-
 bool if_dense(Arguments arguments) { return arguments[0].toTensor().layout() == at::kStrided; }
 
 bool if_entries_may_coincide(Arguments arguments) { return arguments[0].toTensor()._nnz() > 1; }
@@ -56,8 +40,6 @@ const RuleSet rules({
     {{"segment_reduce"}, {.waits = to_check_lengths}},
     {{"equal"}, {.waits = unless_shapes_tell}},
     {{"repeat_interleave"}, {.waits = unless_told_size}},
-    {{"index"}, {.waits = for_a_mask}},
-    {{"_index_put_impl_"}, {.waits = for_a_mask_unless_filling}},
 });
 
 }  // namespace
