@@ -73,6 +73,9 @@ class Plan {
 
   Blocks allocate(DeviceIndex index) const;
 
+  // For results that exist already: allocates and frees as much as its peak has beyond them.
+  void allocate_excess(DeviceIndex index) const;
+
   // What the op returns, allocated but not computed.
   torch::jit::Stack make_results(DeviceIndex index) const;
 

@@ -33,6 +33,16 @@ void allocate_temporaries(const Op &op, DeviceIndex index, Arguments arguments) 
   if (const auto plan = Signature(op, arguments).plan_temporaries()) plan->allocate(index);
 }
 
+// Without a `meta`, a translation lays out and allocates the results itself.
+void allocate_excess(const Op &op, DeviceIndex index, Arguments arguments, Arguments results) {
+  for (const at::Tensor *result : tensors_in(results)) {
+    if (!compat::is_dense(*result)) return;
+  }
+  const Signature signature(op, arguments);
+  const std::shared_ptr<Plan> kept = signature.find_plan();
+  (kept ? kept : signature.make_plan(results))->allocate_excess(index);
+}
+
 }  // namespace
 
 Op::Op(c10::OperatorHandle op, c10::DispatchKey key, uint32_t given_traits,
@@ -80,6 +90,8 @@ void Op::call(torch::jit::Stack &stack) const {
   if (!results) {
     if (waits && waits(arguments)) note_synchronization();
     results = (capturing_graph(index) ? capture : run_on_host)(*this, index, arguments);
+  } else if (allocate && !writes_only && !meta) {
+    allocate_excess(*this, index, arguments, *results);
   }
   if (takes_out) allocate_temporaries(*this, index, arguments);
   torch::jit::drop(stack, uses.size());

@@ -194,6 +194,21 @@ Plan::Blocks Plan::allocate(DeviceIndex index) const {
   return blocks;
 }
 
+void Plan::allocate_excess(DeviceIndex index) const {
+  c10::SmallVector<size_t, 16> block_bytes(block_count_);
+  size_t live_bytes = 0, peak_bytes = 0;
+  for (const auto &[block, size_bytes, action] : steps_) {
+    if (action) {
+      action(index);
+    } else {
+      live_bytes -= std::exchange(block_bytes[block], size_bytes.value_or(0));
+      live_bytes += block_bytes[block];
+      peak_bytes = std::max(peak_bytes, live_bytes);
+    }
+  }
+  allocate_on(index, peak_bytes - live_bytes);
+}
+
 torch::jit::Stack Plan::make_results(DeviceIndex index) const {
   Blocks blocks = allocate(index);
   torch::jit::Stack stack;
