@@ -7,6 +7,6 @@ target_link_libraries(_core PRIVATE ferrule Python::Module)
 set_target_properties(_core PROPERTIES PREFIX "" SUFFIX ".abi3.so" INSTALL_RPATH "$ORIGIN/lib")
 
 install(TARGETS _core DESTINATION ferrule)
-install(FILES ferrule.pth DESTINATION .)
+install(FILES ferrule.pth pytest_ferrule.py DESTINATION .)
 # Compiled on first use, for the user's own PyTorch.
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/adapters/torch DESTINATION ferrule/adapters)

@@ -1,7 +1,6 @@
 /* A stand-in for nvidia-smi: its command line. */
 #include "smi.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -68,10 +67,10 @@ static bool find_card(const char *name, nvml_device *out_card) {
 
 static void read_cards(smi_request *asked, char *list) {
   for (char *name, *rest; (name = strtok_r(list, ", ", &rest)); list = NULL) {
-    if (asked->card_count == FE_MAX_DEVICES ||
-        !find_card(name, &asked->cards[asked->card_count++])) {
+    if (asked->card_count == FE_MAX_DEVICES || !find_card(name, &asked->cards[asked->card_count])) {
       refuse(NO_SUCH_CARD, "there is no GPU ", name);
     }
+    asked->card_count++;
   }
 }
 
@@ -109,7 +108,7 @@ static void read_option(char ***words, smi_request *asked) {
     exit(EXIT_SUCCESS);
   } else if (is_flag(word, "-L", "--list-gpus")) {
     asked->view = SMI_LIST;
-  } else if (is_flag(word, "-l", "--loop") && !(next && isdigit((unsigned char)*next))) {
+  } else if (is_flag(word, "-l", "--loop") && (!next || *next == '-')) {
     asked->period_ms = DEFAULT_PERIOD_MS;
   } else if ((value = take_value(words, "-l", "--loop"))) {
     asked->period_ms = read_period_ms(value, 1000);
@@ -152,10 +151,12 @@ static void give_way(char **words) {
   if (!given || !realpath("/proc/self/exe", own)) return;
   *strrchr(own, '/') = '\0';
   char *path = strdup(given), *kept = calloc(strlen(given) + 2, 1), *end = kept;
-  for (char *folder, *rest = path; kept && (folder = strsep(&rest, ":"));) {
+  for (char *rest = kept ? path : NULL; rest;) {
+    const char *folder = strsep(&rest, ":");
     if (realpath(folder, resolved) && !strcmp(resolved, own)) continue;
     end = stpcpy(stpcpy(end, ":"), folder);
   }
+  /* NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the caller's own arguments. */
   if (end != kept && setenv("PATH", kept + 1, true) == 0) execvp("nvidia-smi", words);
   free(path);
   free(kept);

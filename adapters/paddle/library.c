@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ferrule/testing.h"
+
 pd_library paddle;
 
 #define SYMBOL(field, name) {offsetof(pd_library, field), name}
@@ -52,17 +54,22 @@ pd_string pd_string_view(const char *text) {
   return (pd_string){text, length, length, 0};
 }
 
+static _Noreturn void throw_message(pd_error code, const char *message) {
+  const pd_error_summary summary = {code, pd_string_view(message)};
+  void *exception = paddle.allocate_exception(PD_EXCEPTION_BYTES);
+  paddle.construct_exception(exception, &summary, "Ferrule", 0);
+  paddle.throw_exception(exception, paddle.exception_type, paddle.destroy_exception);
+  __builtin_unreachable();
+}
+
 void pd_throw(pd_error code, const char *format, ...) {
   char message[1024];
   va_list values;
   va_start(values, format);
   vsnprintf(message, sizeof message, format, values);
   va_end(values);
-  const pd_error_summary summary = {code, pd_string_view(message)};
-  void *exception = paddle.allocate_exception(PD_EXCEPTION_BYTES);
-  paddle.construct_exception(exception, &summary, "Ferrule", 0);
-  paddle.throw_exception(exception, paddle.exception_type, paddle.destroy_exception);
-  __builtin_unreachable();
+  if (code == PD_UNIMPLEMENTED) fe_test_note_refusal(message);
+  throw_message(code, message);
 }
 
 void pd_check(fe_status status) {
@@ -75,5 +82,5 @@ void pd_check(fe_status status) {
                         : status == FE_UNSUPPORTED    ? PD_UNIMPLEMENTED
                         : status == FE_BAD_STATE      ? PD_PRECONDITION_NOT_MET
                                                       : PD_EXTERNAL;
-  pd_throw(code, "%s", fe_last_error());
+  throw_message(code, fe_last_error()); /* The runtime refuses much that CUDA does too. */
 }

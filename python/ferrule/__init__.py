@@ -1,4 +1,6 @@
-"""Run code written for CUDA, unchanged, on any device or on none."""
+"""Run code written for CUDA, unchanged, on any device or on none.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn that this was imported before it started."""
 
 from ferrule import _core, patches
 from ferrule._core import Error

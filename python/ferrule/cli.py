@@ -14,7 +14,7 @@ _STYLE: dict[str, Any] = {
     "allow_abbrev": False,
     "formatter_class": argparse.RawDescriptionHelpFormatter,
 }
-_OVERVIEW = f"""{ferrule.__doc__}
+_OVERVIEW = f"""{str(ferrule.__doc__).splitlines()[0]}
 
 predict a job:
   fit        Say which cards a job fits, its step's time, and its largest batch

@@ -1,6 +1,7 @@
 /* Faults on request. See docs/testing.md. */
 #include <inttypes.h>
 
+#include "ferrule/testing.h"
 #include "observe/output.h"
 #include "observe/pairs.h"
 #include "observe/values.h"
@@ -19,6 +20,7 @@ typedef struct fault {
   fault_kind kind;
   uint64_t nth, seen, device, element, bit;
   char op[128];
+  bool is_by_call; /* Rather than by the option. */
 } fault;
 
 typedef struct fault_list {
@@ -106,10 +108,12 @@ static fault take_at(size_t index) {
   return taken;
 }
 
-static fe_status arm(const char *text, int device_count) {
+static fe_status arm(const char *text, int device_count, bool is_by_call) {
   FE_MUTEX_HOLD(&lock);
+  const size_t first = armed.count;
   fe_status status = parse_faults(text, armed.count, device_count, NULL);
   if (status == FE_OK) status = parse_faults(text, armed.count, device_count, &armed);
+  for (size_t i = first; i < armed.count; i++) armed.faults[i].is_by_call = is_by_call;
   for (size_t i = armed.count; i-- > 0;) {
     if (armed.faults[i].nth || armed.faults[i].device + 1 > (uint64_t)fe_open_device_count())
       continue;
@@ -125,10 +129,19 @@ static fe_status arm(const char *text, int device_count) {
 fe_status fe_inject(const char *faults) {
   FE_REQUIRE_POINTER(faults);
   FE_TRY(fe_start());
-  FE_TRY(arm(faults, fe_open_device_count()));
+  FE_TRY(arm(faults, fe_open_device_count(), true));
   was_called = true;
   fe_watchers_refresh();
   return FE_OK;
+}
+
+size_t fe_test_withdraw_faults(void) {
+  FE_MUTEX_HOLD(&lock);
+  const size_t count = armed.count;
+  for (size_t i = count; i-- > 0;) {
+    if (armed.faults[i].is_by_call) take_at(i);
+  }
+  return count - armed.count;
 }
 
 typedef struct occasion {
@@ -159,7 +172,8 @@ static bool take_due(occasion *now, fault *out_fault) {
   return due < MAX_FAULTS;
 }
 
-static bool refuses_allocation(const fe_device *device) {
+static bool refuses_allocation(const fe_device *device, size_t size_bytes) {
+  (void)size_bytes;
   fault due;
   return take_due(&(occasion){OOM, device, .op = ""}, &due);
 }
@@ -212,7 +226,7 @@ static void after(const fe_watched_op *op) {
 static bool is_wanted(const fe_options *options) { return options->inject[0] || was_called; }
 
 static void start(const fe_options *options) {
-  if (arm(options->inject, FE_MAX_DEVICES) != FE_OK) fe_say("%s", fe_last_error());
+  if (arm(options->inject, FE_MAX_DEVICES, false) != FE_OK) fe_say("%s", fe_last_error());
 }
 
 /* A test that passed without meeting its fault has shown nothing. */

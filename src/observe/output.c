@@ -8,8 +8,6 @@
 
 #define MAX_LISTED_OPERANDS 24
 
-_Atomic uint64_t fe_finding_count;
-
 void fe_message_add_operand(fe_message *message, const fe_debug_operand *operand) {
   const fe_tensor *tensor = &operand->tensor;
   if (tensor->kind != FE_ARRAY) {

@@ -4,6 +4,7 @@
 
 #include "base/message.h"
 #include "base/text.h"
+#include "observe/findings.h"
 #include "runtime/watch.h"
 
 /* "float32[2, 3]", or a held value. */
@@ -27,8 +28,5 @@ const char *fe_watched_route_name(fe_route route);
 
 /* Matches a shell pattern, in any case, against the name or what follows its last colon. */
 bool fe_op_name_matches(fe_text pattern, const char *name);
-
-/* A check adds to this for each fault that it reports, and the process then fails. */
-extern _Atomic uint64_t fe_finding_count;
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "ferrule/testing.h"
 #include "observe/output.h"
 #include "os/process.h"
 #include "runtime/part.h"
@@ -34,6 +35,7 @@ uint64_t fe_debug_flush(void) {
 
 static void finish_process(int status, void *unused) {
   (void)unused;
+  fe_test_hold_findings(false);
   const unsigned long long count = fe_debug_flush();
   if (!count) return;
   fe_say("the checks found %llu fault%s", count, count == 1 ? "" : "s");
@@ -83,7 +85,6 @@ FE_PART(FE_PART_WATCHES, .start = start, .stop = stop)
 
 static void enter_child(void) {
   fe_watch_mask = 0;
-  fe_finding_count = 0;
   lock = (fe_mutex)FE_MUTEX_INIT;
 }
 

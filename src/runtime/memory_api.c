@@ -24,7 +24,7 @@ fe_status fe_memory_allocate(fe_stream *stream, size_t size_bytes, fe_addr *out_
   FE_TRY(fe_stream_check(stream));
   fe_allocator *allocator = stream->device->allocator;
   const fe_status status =
-      fe_watch_is_on() && size_bytes && fe_watch_refuses_allocation(stream->device)
+      fe_watch_is_on() && size_bytes && fe_watch_refuses_allocation(stream->device, size_bytes)
           ? fe_allocator_refuse(allocator, size_bytes, stream->native)
           : fe_allocator_allocate(allocator, size_bytes, stream->native, out_address);
   if (*out_address && fe_residency_applies(stream->device)) {

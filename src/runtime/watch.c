@@ -40,10 +40,10 @@ bool fe_watcher_is_on(const fe_watcher *watcher) {
   return false;
 }
 
-bool fe_watch_refuses_allocation(const fe_device *device) {
+bool fe_watch_refuses_allocation(const fe_device *device, size_t size_bytes) {
   const fe_watcher *watcher;
   FOR_EACH_WATCHER(watcher, fe_watch_mask) {
-    if (watcher->refuses_allocation && watcher->refuses_allocation(device)) return true;
+    if (watcher->refuses_allocation && watcher->refuses_allocation(device, size_bytes)) return true;
   }
   return false;
 }

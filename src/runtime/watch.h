@@ -97,7 +97,7 @@ typedef struct fe_watcher {
   void (*after)(const fe_watched_op *op);
   void (*hear)(const fe_deed *deed);
   /* Asked before each allocation, even within an op. */
-  bool (*refuses_allocation)(const fe_device *device);
+  bool (*refuses_allocation)(const fe_device *device, size_t size_bytes);
   /* For `fe_debug_flush`, at exit and before `stop`. Other threads may still be at work. */
   void (*flush)(void);
   /* At `fe_shutdown`, once the streams have drained. */
@@ -142,7 +142,7 @@ __attribute__((cold)) void fe_watch_tell(const fe_deed *deed);
     if (fe_watch_is_on()) fe_watch_tell(&(fe_deed){__VA_ARGS__}); \
   } while (0)
 
-bool fe_watch_refuses_allocation(const fe_device *device);
+bool fe_watch_refuses_allocation(const fe_device *device, size_t size_bytes);
 
 /* Counts a route towards that of this thread's present op. */
 void fe_watch_note_route(fe_route route);

@@ -283,20 +283,23 @@ def test_the_cache_stays_on(subject):
         subject(False) if "enable" in subject.__name__ else subject().__enter__()
 
 
-@row("torch.cuda", "device_memory_used list_gpu_processes")
+@row("torch.cuda", "device_memory_used list_gpu_processes utilization memory_usage")
 def test_management_queries():
+    pytest.importorskip("pynvml")
     free, total = cuda.mem_get_info(1)
-    assert cuda.device_memory_used(1) == total - free
+    assert cuda.device_memory_used(1) >= total - free > 0  # Other workers of this run count too.
+    assert 0 <= cuda.utilization(1) <= 100 and 0 <= cuda.memory_usage(1) <= 100
     assert f"process {os.getpid():>10}" in cuda.list_gpu_processes(1)
 
 
-@row(
-    "torch.cuda",
-    "utilization memory_usage temperature power_draw clock_rate current_blas_handle "
-    "current_solver_handle",
-    REFUSED,
-)
-def test_sensors_and_handles(subject):
+@row("torch.cuda", "temperature power_draw clock_rate", "Raises", "NVML's `NotSupported`.")
+def test_sensors(subject):
+    with pytest.raises(pytest.importorskip("pynvml").NVMLError_NotSupported):
+        subject()
+
+
+@row("torch.cuda", "current_blas_handle current_solver_handle", REFUSED)
+def test_handles(subject):
     with needs_nvidia():
         subject()
 

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "base/units.h"
+#include "ferrule/testing.h"
 #include "memory/policy.h"
 #include "observe/run_files.h"
 #include "observe/verdict/predicted_timeline.h"
@@ -34,6 +35,8 @@ static struct {
   time_t start_time;
   int64_t written_us;
 } report;
+
+static _Atomic bool is_verdict_withheld;
 
 /* The script or module that is running, or else the program. Its arguments may be secret. */
 static void find_title(void) {
@@ -167,6 +170,8 @@ static void give_verdict(const fe_tally *tally) {
   fe_message_say(&message);
 }
 
+void fe_test_withhold_verdict(void) { is_verdict_withheld = true; }
+
 void fe_run_end(int exit_status) {
   if (fe_runtime_is_forked()) return;
   fe_predicted_timeline_flush();
@@ -175,7 +180,8 @@ void fe_run_end(int exit_status) {
     report.has_ended = true;
     tally->exit_status = exit_status < 0 ? FE_NOT_ENDED : exit_status;
     if (report.has_used_device) write_quietly(&report.page, write_page_at);
-    if (report.prints_verdict) give_verdict(tally);
+    const bool is_withheld = is_verdict_withheld && !report.summary.wanted_path[0];
+    if (report.prints_verdict && !is_withheld) give_verdict(tally);
   }
   fe_tally_unlock();
 }

@@ -10,6 +10,7 @@
 #include "compat/tensors.h"
 #include "host_call.h"
 #include "plan.h"
+#include "unsupported.h"
 
 namespace ferrule {
 namespace {
@@ -98,8 +99,9 @@ at::Tensor rebuild(const at::Tensor &tensor, MovePart move, std::vector<at::Tens
     fill_coo(made, from, indices, values);
     return made;
   }
-  TORCH_CHECK_NOT_IMPLEMENTED(tensor.key_set().has(c10::DispatchKey::SparseCsr),
-                              "Ferrule does not support ", tensor.toString());
+  if (!tensor.key_set().has(c10::DispatchKey::SparseCsr)) {
+    throw_unsupported("Ferrule does not support ", tensor.toString());
+  }
   const auto &from = impl_of<at::SparseCsrTensorImpl>(tensor);
   const at::Tensor compressed = move(from.compressed_indices()), plain = move(from.plain_indices()),
                    values = move(from.values());

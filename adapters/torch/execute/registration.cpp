@@ -9,6 +9,7 @@
 #include "compat/tensors.h"
 #include "kernels.h"
 #include "op.h"
+#include "unsupported.h"
 
 namespace ferrule {
 namespace {
@@ -98,10 +99,9 @@ void run_generic(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
 }
 
 void refuse(const c10::OperatorHandle &op, torch::jit::Stack *) {
-  C10_THROW_ERROR(NotImplementedError,
-                  c10::str("Ferrule cannot run ", op.operator_name(),
-                           ": its only kernel needs NVIDIA's hardware or libraries. To predict "
-                           "memory and time without computing, use `ferrule run --dry`."));
+  throw_unsupported("Ferrule cannot run ", op.operator_name(),
+                    ": its only kernel needs NVIDIA's hardware or libraries. To predict "
+                    "memory and time without computing, use `ferrule run --dry`.");
 }
 
 std::set<std::pair<std::string, c10::DispatchKey>> &served() {

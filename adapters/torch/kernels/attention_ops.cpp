@@ -7,6 +7,7 @@
 #include "attention.h"
 #include "kernels.h"
 #include "translated.h"
+#include "unsupported.h"
 
 namespace ferrule {
 namespace {
@@ -99,11 +100,13 @@ Attention read_attention(const AttentionCall &call) {
   attention.dropout_p = call["dropout_p"].toDouble();
   TORCH_CHECK(attention.dropout_p >= 0 && attention.dropout_p <= 1,
               "dropout probability has to be between 0 and 1, but got ", attention.dropout_p);
-  TORCH_CHECK_NOT_IMPLEMENTED(call["return_debug_mask"] != c10::IValue(true),
-                              "Ferrule's attention cannot return a debug mask");
+  if (call["return_debug_mask"] == c10::IValue(true)) {
+    throw_unsupported("Ferrule's attention cannot return a debug mask");
+  }
   for (const char *name : {"alibi_slopes", "block_table"}) {
-    TORCH_CHECK_NOT_IMPLEMENTED(!call.tensor(name).defined(), "Ferrule's attention takes no ",
-                                name);
+    if (call.tensor(name).defined()) {
+      throw_unsupported("Ferrule's attention takes no ", name);
+    }
   }
   return attention;
 }
@@ -283,8 +286,9 @@ Attention read_efficient(const AttentionCall &call) {
     TORCH_CHECK(bias.sizes() == score_sizes(attention), "attn_bias: wrong shape: expected ",
                 at::IntArrayRef(score_sizes(attention)), " but got ", bias.sizes());
     TORCH_CHECK(bias.stride(3) == 1, "(*bias): last dimension must be contiguous");
-    TORCH_CHECK_NOT_IMPLEMENTED(!attention.sequences,
-                                "Ferrule's attention takes no bias with packed sequences");
+    if (attention.sequences) {
+      throw_unsupported("Ferrule's attention takes no bias with packed sequences");
+    }
   }
   start_dropout(call, attention);
   return attention;
@@ -337,8 +341,9 @@ void efficient_backward(const c10::OperatorHandle &op, torch::jit::Stack *stack)
     return call.finish({at::Tensor(), at::Tensor(), at::Tensor(), at::Tensor()});
   }
   const Attention attention = read_efficient(call);
-  TORCH_CHECK_NOT_IMPLEMENTED(call["shared_storage_dqdkdv"] != c10::IValue(true),
-                              "Ferrule's attention cannot put its gradients in one storage");
+  if (call["shared_storage_dqdkdv"] == c10::IValue(true)) {
+    throw_unsupported("Ferrule's attention cannot put its gradients in one storage");
+  }
   const at::Tensor padded = call.tensor("logsumexp");
   TORCH_CHECK(padded.dim() == 3 && (padded.size(2) || !attention.query.numel()),
               "attention kept no logsumexp for its backward pass: query, key or value must require "

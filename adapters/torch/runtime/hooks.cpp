@@ -8,6 +8,7 @@
 #include "compat/cudnn.h"
 #include "compat/slot.h"
 #include "cudnn.h"
+#include "unsupported.h"
 
 namespace ferrule {
 namespace {
@@ -130,8 +131,8 @@ class CudaHooks final : public DeviceHooks<at::CUDAHooksInterface> {
   }
 
   const at::cuda::NVRTC &nvrtc() const override {
-    C10_THROW_ERROR(NotImplementedError,
-                    "Ferrule cannot compile CUDA source: that needs NVIDIA's hardware or binaries");
+    throw_unsupported(
+        "Ferrule cannot compile CUDA source: that needs NVIDIA's hardware or binaries");
   }
 
   bool hasCuDNN() const override { return true; }

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NoReturn
 
+from ferrule.unsupported import unsupported
+
 TRY_DRY = "To predict memory and time without computing, use `ferrule run --dry`."
 
 
@@ -11,6 +13,6 @@ def refusal(action: str, advice: str = "") -> Callable[..., NoReturn]:
 
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         message = f"Ferrule cannot {action}: that needs NVIDIA's hardware or binaries. {advice}"
-        raise NotImplementedError(message.rstrip())
+        raise unsupported(message.rstrip())
 
     return refuse

@@ -21,6 +21,7 @@ import torch
 
 from ferrule import _core
 from ferrule.torch import adapter, slot
+from ferrule.unsupported import unsupported
 
 _FIRST_TICKET = 1 << 48  # Past every address, since a page's offset is its address.
 _OUTSTANDING, _RETURNED = b"\0", b"\1"
@@ -119,7 +120,7 @@ def collect() -> None:
 def _require_host_driver(index: int) -> None:
     driver = _core.device_properties(index)["driver"]
     if driver != "host":
-        raise NotImplementedError(
+        raise unsupported(
             f"the {driver} driver cannot share device memory between processes. "
             "Send `tensor.cpu()` instead."
         )

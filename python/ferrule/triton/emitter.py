@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ferrule.triton import arithmetic, elements, ir, origins
 from ferrule.triton.writer import Held, Writer, integers, quoted
+from ferrule.unsupported import unsupported
 
 
 class Emitter:
@@ -51,7 +52,7 @@ class Emitter:
         try:
             HANDLERS.get(op.name, _elementwise)(self, op)
         except ir.Unsupported as error:
-            raise NotImplementedError(
+            raise unsupported(
                 f"{op.place}: Ferrule cannot run {error}, which Triton kernel "
                 f"{self.module.kernel.attributes['sym_name']} uses. A dry run (--dry) accepts it."
             ) from None

@@ -13,7 +13,7 @@ static const fe_corruption_settings defaults = {
     .every = 3, .warmup = 10, .warn = 1000, .fail = 1000000, .strikes = 3};
 
 _Atomic uint64_t fe_corruption_step = 1;
-static _Atomic uint64_t printed_counts[2];
+static _Atomic uint64_t printed_counts[2], printed_round;
 
 static fe_status parse_corruption(const char *value, fe_options *options) {
   const uint64_t most = 1000000000000000000;
@@ -44,11 +44,16 @@ FE_PART(FE_PART_WATCHES, .options = option_rows)
 void fe_corruption_report(bool is_fault, int device_index, uint64_t step,
                           const fe_message *message) {
   fe_finding_count += is_fault;
+  const uint64_t round = fe_finding_round;
+  if (atomic_exchange(&printed_round, round) != round) printed_counts[true] = 0;
   const uint64_t count = ++printed_counts[is_fault];
   if (count > MAX_PRINTED) return;
-  fe_say("%s on device %d at step %" PRIu64 ": %s%s",
-         is_fault ? "corruption" : "possible corruption", device_index, step, message->text,
-         count == MAX_PRINTED ? "\n  No more of these are printed." : "");
+  fe_message whole;
+  whole.length = 0;
+  fe_message_add(&whole, "%s on device %d at step %" PRIu64 ": %s%s",
+                 is_fault ? "corruption" : "possible corruption", device_index, step, message->text,
+                 count == MAX_PRINTED ? "\n  No more of these are printed." : "");
+  (is_fault ? fe_finding_say : fe_message_say)(&whole);
 }
 
 /* Giving its settings asks for the check too. */

@@ -11,6 +11,7 @@
 #define MAX_PRINTED 100
 
 static fe_intern_table reported = {.budget_bytes = 8 * FE_MIB};
+static uint64_t reported_round;
 
 /* Where there are no lines, as in a C program, ops are told apart by name. */
 static uint64_t identity_of(fe_site_id site, const char *name) {
@@ -20,6 +21,8 @@ static uint64_t identity_of(fe_site_id site, const char *name) {
 /* Counts the race if its lines are new, and says whether to print it. */
 static bool is_news(uint64_t a, uint64_t b) {
   const uint64_t pair[] = {fe_min_size(a, b), fe_max_size(a, b)};
+  if (reported_round != fe_finding_round) fe_race_reports_forget();
+  reported_round = fe_finding_round;
   const uint32_t count = reported.count;
   if (fe_races_are_starved || fe_intern(&reported, pair, sizeof pair) <= count) return false;
   fe_finding_count++;
@@ -105,7 +108,7 @@ void fe_race_report(const fe_access *earlier, const fe_access *later,
   add_access(&message, "first:", earlier, NULL);
   add_access(&message, "second:", later, operand);
   add_fix(&message, earlier, later, home);
-  fe_message_say(&message);
+  fe_finding_say(&message);
 }
 
 void fe_race_report_change(const fe_access *upload, fe_site_id site) {
@@ -118,7 +121,7 @@ void fe_race_report_change(const fe_access *upload, fe_site_id site) {
   fe_message_add(&message, "\n  second: the host writes it unannounced, as NumPy does, after that");
   add_line(&message, "and before ", site);
   fe_message_add(&message, "\n  fix:    " WAIT_FOR_COPY);
-  fe_message_say(&message);
+  fe_finding_say(&message);
 }
 
 void fe_race_reports_forget(void) { fe_intern_clear(&reported); }

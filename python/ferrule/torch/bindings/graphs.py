@@ -6,12 +6,13 @@ from typing import Any, NoReturn
 
 from ferrule.torch import adapter, slot
 from ferrule.torch.bindings import pools
+from ferrule.unsupported import unsupported
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
 
 
 def _needs_nvidia(self: object, *arguments: object) -> NoReturn:
-    raise NotImplementedError("that needs a graph of NVIDIA's driver; Ferrule's are its own")
+    raise unsupported("that needs a graph of NVIDIA's driver; Ferrule's are its own")
 
 
 class _Capture:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ferrule import _core, snapshot_records
 from ferrule.snapshot_rows import ACTIONS
+from ferrule.unsupported import unsupported
 
 # In the order of fe_history_stacks.
 _CONTEXTS = (None, "state", "alloc", "all")
@@ -39,7 +40,7 @@ def _record(
         _core.stop_history()
         return
     if record_pinned_host_memory:
-        raise NotImplementedError("Ferrule keeps no history of pinned host memory")
+        raise unsupported("Ferrule keeps no history of pinned host memory")
     if compile_context or global_record_annotations:
         warnings.warn("Ferrule's history has no compile contexts or annotations", stacklevel=4)
     if record_cuda:

@@ -7,6 +7,7 @@ import torch
 from ferrule import _core, cuda
 from ferrule.compat import releases
 from ferrule.torch import adapter
+from ferrule.unsupported import unsupported
 
 
 def _checked(index: int) -> int:
@@ -35,7 +36,7 @@ def configure(text: str) -> None:
 
 def _enable_caching(is_enabled: bool) -> None:
     if not is_enabled:
-        raise NotImplementedError("Ferrule cannot switch its caching allocator off")
+        raise unsupported("Ferrule cannot switch its caching allocator off")
 
 
 BINDINGS = {

@@ -12,6 +12,7 @@ import torch
 
 from ferrule.torch import slot
 from ferrule.torch.distributed import nccl_dtypes
+from ferrule.unsupported import unsupported
 
 # The NCCL of the oldest PyTorch that is supported.
 VERSION = (2, 27, 5)
@@ -129,7 +130,7 @@ def _reduce_scatter(inputs: Any, outputs: Any, op: int, streams: Any, comms: obj
 
 
 def _init_rank(*arguments: object) -> NoReturn:
-    raise NotImplementedError(
+    raise unsupported(
         "a raw NCCL communicator needs NVIDIA's library; use torch.distributed's nccl backend"
     )
 

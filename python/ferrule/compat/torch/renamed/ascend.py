@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from ferrule import _core
+from ferrule.unsupported import unsupported
 
 # Functions of `torch.npu` that steer Ascend's own hardware or its CANN libraries.
 _HARDWARE_ONLY = (
@@ -21,7 +22,7 @@ _HARDWARE_ONLY = (
 
 def _refusal(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError(
+        raise unsupported(
             f"Ferrule cannot run {name}: that needs Ascend's hardware and CANN. Its NPU has "
             "PyTorch's own operators only."
         )

@@ -11,6 +11,7 @@ from triton.backends.nvidia import compiler
 from triton.compiler.compiler import AsmDict
 
 from ferrule.triton import build, translate
+from ferrule.unsupported import unsupported
 
 _CARD_STAGES = ("llir", "ptx", "cubin")
 
@@ -84,7 +85,7 @@ class Backend(compiler.CUDABackend):
 
         def write_c(module: Any, metadata: dict[str, Any]) -> bytes:
             if not texts:
-                raise NotImplementedError(
+                raise unsupported(
                     "Ferrule cannot run a kernel that is written in Gluon or in Triton's GPU "
                     "dialect. A dry run (--dry) accepts it."
                 )

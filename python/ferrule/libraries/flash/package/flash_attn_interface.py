@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ferrule.libraries.flash import attention, cache
 from ferrule.libraries.flash.call import Options, Sequences, check_call, require
+from ferrule.unsupported import unsupported
 
 
 def _options(
@@ -30,7 +31,7 @@ def _sequences(query_starts: Tensor, key_starts: Tensor, *most: Any, **rest: Any
 
 def _no_mask(q: Tensor, is_wanted: bool) -> Tensor:
     if is_wanted:
-        raise NotImplementedError("Ferrule's flash_attn cannot return the mask of dropout")
+        raise unsupported("Ferrule's flash_attn cannot return the mask of dropout")
     return q.new_empty(0)
 
 
@@ -270,7 +271,7 @@ def _flash_attn_varlen_forward(
     zero_tensors: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     if leftpad_k is not None or zero_tensors:
-        raise NotImplementedError("Ferrule's flash_attn takes neither leftpad_k nor zero_tensors")
+        raise unsupported("Ferrule's flash_attn takes neither leftpad_k nor zero_tensors")
     window = (window_size_left, window_size_right)
     options = _options(q, dropout_p, softmax_scale, causal, window, softcap, alibi_slopes)
     sequences = _sequences(
