@@ -6,6 +6,7 @@ difference: a program that follows the last release's manual must keep working.
 
 import inspect
 import re
+import runpy
 import subprocess
 from pathlib import Path
 from types import FunctionType
@@ -13,6 +14,7 @@ from types import FunctionType
 import ferrule
 import ferrule.cuda
 from ferrule import cli, options
+from ferrule.testing.memory import Memory
 
 LISTING = Path(__file__).with_name("public_api.txt")
 PACKAGE = Path(ferrule._core.__file__).parent
@@ -93,6 +95,12 @@ def surface():
             is_own = flag not in {*passed_on, "-h", "--help"}
             example = re.search(rf"ferrule {command} [^`\n]*(?<![\w-]){flag}\b", MANUAL)
             lines[f"command {command} {flag}"] = bool(example) or (is_own and is_shown(flag))
+    plugin = runpy.run_path(str(ROOT / "python/pytest_ferrule.py"))
+    for name in ("", "-leaks", *(f"-{each}" for each in plugin["_OPTIONS"])):
+        lines[f"pytest --ferrule{name}"] = is_shown(f"--ferrule{name}")
+    for name, method in vars(Memory).items():
+        if not name.startswith("_"):
+            lines[next(describe(f"ferrule_memory.{name}", method))] = is_shown(name)
     return lines
 
 
