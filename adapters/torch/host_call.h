@@ -66,6 +66,9 @@ class HostCall {
 
   const bool is_rehearsal;
 
+  // The latest tensor that `alias` found to be on the host already.
+  const c10::TensorImpl *host_argument = nullptr;
+
   // For the CPU allocator: what serves it, or else a bit for each allocation that is to be drawn.
   Steering *steering = nullptr;
   uint32_t drawn_turns = 0;

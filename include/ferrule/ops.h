@@ -1,7 +1,9 @@
 /* Ops on tensors, queued on a stream. See docs/api.md.
  *
  * Inputs broadcast and are promoted as in PyTorch, and a result is converted to its output's dtype.
- * float16 and bfloat16 are computed in float32 and rounded once.
+ * float16 and bfloat16 are computed in float32 and rounded once. Real numbers become integers as in
+ * PyTorch's CUDA kernels: they saturate, in int64 for uint8 and in 32 bits for other narrow dtypes,
+ * and then wrap. NaN gives that type's highest bit, or 0 if neither it nor the real has 64.
  *
  * Comments give each op's operands, in order. `name?` may be absent or left off the end, and
  * `name=1` then has that value. Any input that is not a whole operand of the op's own shape, such
@@ -54,7 +56,8 @@ typedef enum fe_op {
   FE_OP_SILU,
   FE_OP_HARDSIGMOID,
   FE_OP_HARDSWISH,
-  /* a, b -> y. Integer division by zero gives -1. */
+  /* a, b -> y. As on NVIDIA's GPUs, an integer over 0 gives 0 for FE_OP_FLOOR_DIV, and otherwise
+   * sets every bit, or only the low 32 if `a` has no others. */
   FE_OP_ADD,
   FE_OP_SUB,
   FE_OP_MUL,

@@ -72,11 +72,19 @@ static float value_as_float(const fe_tensor *value) {
   return value->dtype == FE_UINT64 ? (float)(uint64_t)value->integer : (float)value->integer;
 }
 
-/* Saturates, as a GPU does, where C leaves the result undefined. */
-static int64_t truncate_real(double real, fe_dtype dtype) {
-  if (dtype == FE_UINT64 && real >= 0x1p63) return real < 0x1p64 ? (int64_t)(uint64_t)real : -1;
-  if (isnan(real)) return 0;
-  return real >= 0x1p63 ? INT64_MAX : real <= -0x1p63 ? INT64_MIN : (int64_t)real;
+static int64_t truncate_real(const fe_tensor *value, fe_dtype dtype) {
+  const double real = value->real;
+  const bool is_double = value->dtype == FE_FLOAT64;
+  switch (fe_dtype_saturated(dtype)) {
+    case FE_INT32:
+      return FE_INT32_OF(real, is_double);
+    case FE_UINT32:
+      return FE_UINT32_OF(real, is_double);
+    case FE_UINT64:
+      return (int64_t)FE_UINT64_OF(real);
+    default:
+      return FE_INT64_OF(real);
+  }
 }
 
 static int64_t wrap(int64_t integer, fe_dtype dtype) {
@@ -97,7 +105,7 @@ fe_tensor fe_value_cast(const fe_tensor *value, fe_dtype dtype) {
     cast.real = dtype == FE_FLOAT32 ? value_as_float(value) : fe_value_real(value);
   } else {
     const bool is_real = fe_dtype_is_floating(value->dtype);
-    cast.integer = wrap(is_real ? truncate_real(value->real, dtype) : value->integer, dtype);
+    cast.integer = wrap(is_real ? truncate_real(value, dtype) : value->integer, dtype);
   }
   return cast;
 }

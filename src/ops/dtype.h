@@ -17,6 +17,13 @@ static inline fe_dtype fe_dtype_widened(fe_dtype dtype) {
   return fe_dtype_is_half(dtype) ? FE_FLOAT32 : dtype;
 }
 
+/* The integer dtype that a real number saturates in, on its way to one that may then wrap it. These
+ * are the steps of PyTorch's CUDA kernels. */
+static inline fe_dtype fe_dtype_saturated(fe_dtype integers) {
+  if (integers == FE_UINT8) return FE_INT64;
+  return integers < FE_INT32 ? FE_INT32 : integers == FE_UINT16 ? FE_UINT32 : integers;
+}
+
 fe_status fe_dtype_check(fe_dtype dtype);
 
 /* Whether `to` has every value of `from`. */

@@ -8,6 +8,7 @@
  *   U(x)          x as T's unsigned twin, whose arithmetic wraps
  *   rsqrt(x), and what ops/math/float_functions.h has
  *   power(a, b)   for integers; a negative b gives 0, unless a is 1 or -1
+ *   over_zero(a)  for integers: every bit, or only the low 32 if `a` has no others
  *   floor_div(a, b), for floats, as Python's `//` but giving a / b when b is 0
  *
  * Where a dtype is not among the traits, its expression is 0 and never used. Bools are integers
@@ -79,27 +80,28 @@
   X(MUL, mul, 2, FE_ALL, a * b, (T)(U(a) * U(b))) \
   X(DIV, div, 2, FE_FLOATS, a / b, 0) \
   X(FLOOR_DIV, floor_div, 2, FE_REALS, floor_div(a, b), \
-    b == 0 ? (T)-1 : b < 0 && b + 1 == 0 ? (T)(0 - U(a)) : a / b - (a % b != 0 && (a < 0) != (b < 0))) \
+    b == 0 ? (T)0 : b < 0 && b + 1 == 0 ? (T)(0 - U(a)) : a / b - (a % b != 0 && (a < 0) != (b < 0))) \
   X(TRUNC_DIV, trunc_div, 2, FE_REALS, trunc(a / b), \
-    b == 0 ? (T)-1 : b < 0 && b + 1 == 0 ? (T)(0 - U(a)) : a / b) \
+    b == 0 ? over_zero(a) : b < 0 && b + 1 == 0 ? (T)(0 - U(a)) : a / b) \
   X(REMAINDER, remainder, 2, FE_REALS, \
     fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0) ? fmod(a, b) + b : fmod(a, b), \
-    b == 0 ? (T)-1 : b < 0 && b + 1 == 0 ? (T)0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : (T)0)) \
-  X(FMOD, fmod, 2, FE_REALS, fmod(a, b), b == 0 ? (T)-1 : b < 0 && b + 1 == 0 ? (T)0 : a % b) \
+    b == 0 ? over_zero(a) : b < 0 && b + 1 == 0 ? (T)0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : (T)0)) \
+  X(FMOD, fmod, 2, FE_REALS, fmod(a, b), b == 0 ? over_zero(a) : b < 0 && b + 1 == 0 ? (T)0 : a % b) \
   X(POW, pow, 2, FE_REALS, pow(a, b), power(a, b)) \
   X(ATAN2, atan2, 2, FE_FLOATS, atan2(a, b), 0) \
-  X(MAXIMUM, maximum, 2, FE_ALL, (a > b) | (a != a) ? a : b, a > b ? a : b) \
-  X(MINIMUM, minimum, 2, FE_ALL, (a < b) | (a != a) ? a : b, a < b ? a : b) \
+  /* -0 is less than 0. */ \
+  X(MAXIMUM, maximum, 2, FE_ALL, (a == 0) & (b == 0) ? a + b : (a > b) | (a != a) ? a : b, a > b ? a : b) \
+  X(MINIMUM, minimum, 2, FE_ALL, (a == 0) & (b == 0) ? -(-a - b) : (a < b) | (a != a) ? a : b, a < b ? a : b) \
   X(BITWISE_AND, bitwise_and, 2, FE_BITS, 0, a & b) \
   X(BITWISE_OR, bitwise_or, 2, FE_BITS, 0, a | b) \
   X(BITWISE_XOR, bitwise_xor, 2, FE_BITS, 0, a ^ b) \
   X(CLAMP, clamp, 3, FE_REALS, (c != c) | (a > c) | ((b > c) & (a == a)) ? (b != b ? b : c) : (a < b) | (b != b) ? b : a, \
     a > c || b > c ? c : a < b ? b : a) \
-  X(ADD_SCALED, add_scaled, 3, FE_ALL, a + c * b, (T)(U(a) + U(c) * U(b))) \
-  X(ADDCMUL, addcmul, 4, FE_REALS, a + d * b * c, (T)(U(a) + U(d) * U(b) * U(c))) \
-  X(ADDCDIV, addcdiv, 4, FE_FLOATS, a + d * (b / c), 0) \
+  X(ADD_SCALED, add_scaled, 3, FE_ALL, fma(c, b, a), (T)(U(a) + U(c) * U(b))) \
+  X(ADDCMUL, addcmul, 4, FE_REALS, fma(d == 1 ? b : d, d == 1 ? c : b * c, a), (T)(U(a) + U(d) * U(b) * U(c))) \
+  X(ADDCDIV, addcdiv, 4, FE_FLOATS, fma(d, b / c, a), 0) \
   /* From the nearer end, so that both ends are exact. */ \
-  X(LERP, lerp, 3, FE_FLOATS, fabs(c) < K(0.5) ? a + c * (b - a) : b - (b - a) * (1 - c), 0) \
+  X(LERP, lerp, 3, FE_FLOATS, fabs(c) < K(0.5) ? fma(c, b - a, a) : fma(c - 1, b - a, b), 0) \
   X(LEAKY_RELU, leaky_relu, 2, FE_FLOATS, a > 0 ? a : a * b, 0) \
   X(ELU, elu, 4, FE_FLOATS, a > 0 ? a * c : expm1(a * d) * b * c, 0) \
   X(SOFTPLUS, softplus, 3, FE_FLOATS, a * b > c ? a : log1p(exp(a * b)) / b, 0) \

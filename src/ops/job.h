@@ -19,8 +19,8 @@
  *
  * A kernel converts each input to `dtype`, except for indices, conditions and statistics; computes
  * in `fe_dtype_widened(dtype)`, or any integer type as wide; rounds or wraps a result to `dtype`,
- * except for those three; and converts that to the output's dtype. Floats become integers by way of
- * int64, and bool by `!= 0`. Numbers keep float32's precision when `dtype` is half. For a copy,
+ * except for those three; and converts that to the output's dtype. Floats become integers as ops.h
+ * says, and bool by `!= 0`. Numbers keep float32's precision when `dtype` is half. For a copy,
  * `dtype` is that of the input. */
 typedef struct fe_job {
   fe_op op;

@@ -127,6 +127,11 @@ def test_stubs_take_our_kernels():
     assert repeated.coalesce().values().tolist() == [3]
 
 
+def test_host_calls_alone_take_diverted_stubs():
+    x = torch.tensor(41.0)
+    assert (x / 41).item() == 1 > (x.cuda() / 41).item()
+
+
 def test_cuda_hooks_are_replaced():
     assert "CUDA is emulated by Ferrule" in torch.__config__.show()
 

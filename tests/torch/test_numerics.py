@@ -1,4 +1,4 @@
-"""Long sums in half precision, and edge values: on PyTorch's CPU kernels, and in the op layer."""
+"""Long sums, edge values and CUDA's formulas: on PyTorch's CPU kernels, and in the op layer."""
 
 import functools
 
@@ -7,7 +7,8 @@ import pytest
 import drivers
 from ranks import PROGRAMS, Job, checks_in
 
-CHECKS = [(each, name) for each in ("long_sums.py", "edge_values.py") for name in checks_in(each)]
+NAMES = ("long_sums.py", "edge_values.py", "card_arithmetic.py")
+CHECKS = [(each, name) for each in NAMES for name in checks_in(each)]
 
 
 @pytest.fixture(scope="module", params=["pytorch", "host", "opencl"])

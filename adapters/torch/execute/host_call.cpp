@@ -245,7 +245,10 @@ TensorSlot &HostCall::slot_for(const at::Tensor &tensor) {
 
 at::Tensor &HostCall::alias(const at::Tensor &tensor, Access access) {
   c10::TensorImpl *real = tensor.unsafeGetTensorImpl();
-  if (!is_on_device(*real)) return const_cast<at::Tensor &>(tensor);
+  if (!is_on_device(*real)) {
+    host_argument = real;
+    return const_cast<at::Tensor &>(tensor);
+  }
   // Kernels tell by identity when two arguments are one tensor, or overlap.
   const bool has_storage = is_dense(*real);
   if (has_storage && C10_UNLIKELY(!fits_storage(*real))) throw_overreach(*real);

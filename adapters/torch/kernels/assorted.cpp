@@ -2,13 +2,11 @@
 // kernel.
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/native/TypeProperties.h>
 #include <ATen/ops/abs_cpu_dispatch.h>
 #include <ATen/ops/histc_cpu_dispatch.h>
 #include <ATen/ops/median_cpu_dispatch.h>
 #include <ATen/ops/nanmedian_cpu_dispatch.h>
 #include <ATen/ops/repeat_interleave_cpu_dispatch.h>
-#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/trace_cpu_dispatch.h>
 
 #include "kernels.h"
@@ -51,29 +49,11 @@ std::tuple<Tensor, Tensor> median_out(const Tensor &input, int64_t dim, bool kee
   return kOnHost(values, indices, is_expanded ? input.contiguous() : input, dim, keeps_dim);
 }
 
-// CUDA takes the factor of integers as an int64, and lets the result wrap. The CPU refuses one that
-// does not fit their dtype.
-void addcmul(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit::Stack *stack) {
-  torch::jit::Stack &given = *stack;
-  if (c10::isIntegralType(given[0].toTensor().scalar_type(), true)) {
-    const Tensor inputs[] = {given[0].toTensor(), given[1].toTensor(), given[2].toTensor()};
-    const at::ScalarType dtype = at::native::result_type(at::TensorList(inputs));
-    if (c10::isIntegralType(dtype, false)) {
-      given[3] = at::scalar_tensor(given[3].toScalar(), at::kLong).to(dtype).item();
-    }
-  }
-  op.redispatchBoxed(keys, stack);
-}
-
 const KernelSet kernels([](Registrar &add) {
   add.host("repeat_interleave.Tensor", TORCH_FN(repeat_indices));
   add.host("abs.out", TORCH_FN(abs_out), 0);
   add.host("median.dim_values", TORCH_FN(median_out<at::cpu::median_out>));
   add.host("nanmedian.dim_values", TORCH_FN(median_out<at::cpu::nanmedian_out>));
-  for (const char *name : {"addcmul", "addcmul_", "addcmul.out"}) {
-    add.add_host_kernel(name, kDispatchKey, 0,
-                        c10::KernelFunction::makeFromBoxedFunction<addcmul>());
-  }
   add.host("trace", TORCH_FN(trace));
   add.host("histc", TORCH_FN(histc));
   add.out_form("histc.out", "histc");

@@ -1,5 +1,7 @@
 // Copies within a device, between devices, and to and from the host.
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/copy_ops.h>
+#include <ATen/ops/empty_like.h>
 
 #include "kernels.h"
 #include "translated.h"
@@ -49,6 +51,37 @@ void capture_copy(DeviceIndex index, const at::Tensor &dst, const at::Tensor &sr
   });
 }
 
+// Whether the elements lie without gaps, and in the same order.
+bool is_one_run(const at::Tensor &dst, const at::Tensor &src) {
+  if (dst.is_contiguous() && src.is_contiguous()) return dst.numel() == src.numel();
+  if (dst.numel() != src.numel() || !dst.is_non_overlapping_and_dense()) return false;
+  for (int64_t dim = -std::min(dst.dim(), src.dim()); dim < 0; dim++) {
+    if (dst.size(dim) > 1 && dst.stride(dim) != src.stride(dim)) return false;
+  }
+  return true;
+}
+
+// CUDA moves only runs of bytes to and from the host. It converts on the host if the copy blocks,
+// and otherwise on the device. False if one step gives the same values and allocations.
+bool transfer_in_steps(at::Tensor &dst, const at::Tensor &src, bool is_non_blocking) {
+  const bool converts = dst.dtype() != src.dtype();
+  if (!converts && is_one_run(dst, src)) return false;
+  if (!dst.numel() || !at::is_expandable_to(src.sizes(), dst.sizes())) return false;
+  const bool may_saturate = converts && c10::isIntegralType(dst.scalar_type(), false) &&
+                            !c10::isIntegralType(src.scalar_type(), true);
+  const bool is_device_dense =
+      src.is_cpu() ? dst.is_contiguous() : src.is_contiguous() && src.numel() == dst.numel();
+  if (is_device_dense && !may_saturate && !(converts && is_non_blocking)) return false;
+  const at::ScalarType moved = (src.is_cpu() != is_non_blocking ? dst : src).scalar_type();
+  at::Tensor landing = dst.is_contiguous() && dst.scalar_type() == moved
+                           ? dst
+                           : at::empty_like(dst, moved, at::MemoryFormat::Contiguous);
+  const at::Tensor leaving = src.to(moved).expand_as(dst).contiguous();
+  landing.copy_(leaving, is_non_blocking);
+  if (!landing.is_same(dst)) dst.copy_(landing, is_non_blocking);
+  return true;
+}
+
 at::Tensor &copy(at::Tensor &dst, const at::Tensor &src, bool is_non_blocking) {
   TORCH_CHECK(!dst._is_zerotensor(),
               "ZeroTensors are immutable. Please materialize the tensor using `.clone()`, if you "
@@ -65,6 +98,7 @@ at::Tensor &copy(at::Tensor &dst, const at::Tensor &src, bool is_non_blocking) {
     return dst;
   }
   if (dst.is_cpu() || src.is_cpu()) {
+    if (transfer_in_steps(dst, src, is_non_blocking)) return dst;
     if (is_non_blocking && queue_transfer(dst, src, current_stream(index))) return dst;
     if (!is_non_blocking && dst.numel()) note_synchronization();
     if (translated::is_linked() && translated::copy(dst, src, is_non_blocking)) return dst;

@@ -28,8 +28,23 @@ static const char *find_template(const fe_family *family) {
   return templates[row].text;
 }
 
+typedef struct function_name {
+  char text[16];
+} function_name;
+
+/* What must come before `write_`, if anything: C's own casts do not saturate. */
+static function_name truncation(fe_dtype from, fe_dtype to) {
+  function_name name = {""};
+  if (fe_dtype_is_floating(from) && !fe_dtype_is_floating(to) && to != FE_BOOL) {
+    snprintf(name.text, sizeof name.text, "%s_of_%s", type_names[fe_dtype_saturated(to)],
+             type_names[fe_dtype_widened(from)]);
+  }
+  return name;
+}
+
 /* `NAME_in` turns what is stored into a value, and `NAME_out` does the reverse. */
-static void print_conversions(FILE *text, const char *name, fe_slot slot) {
+static void print_conversions(FILE *text, const fe_variant *variant, const char *name,
+                              fe_slot slot) {
   const char *type = type_names[slot.dtype], *through = type_names[slot.through];
   const char *as = slot.role == FE_ROLE_INDEX ? "i64" : "T";
   if (slot.role == FE_ROLE_CONDITION) {
@@ -37,12 +52,14 @@ static void print_conversions(FILE *text, const char *name, fe_slot slot) {
     fprintf(text, "#define %s_out(value) write_%s((value) != 0)\n", name, type);
   } else if (slot.through == slot.dtype) {
     fprintf(text, "#define %s_in(raw) ((%s)read_%s(raw))\n", name, as, type);
-    fprintf(text, "#define %s_out(value) write_%s(value)\n", name, type);
+    const fe_dtype copied = variant->op == FE_OP_COPY ? variant->dtype : slot.dtype;
+    fprintf(text, "#define %s_out(value) write_%s(%s(value))\n", name, type,
+            truncation(copied, slot.dtype).text);
   } else {
-    fprintf(text, "#define %s_in(raw) ((T)read_%s(write_%s(read_%s(raw))))\n", name, through,
-            through, type);
-    fprintf(text, "#define %s_out(value) write_%s(read_%s(write_%s(value)))\n", name, type, through,
-            through);
+    fprintf(text, "#define %s_in(raw) ((T)read_%s(write_%s(%s(read_%s(raw)))))\n", name, through,
+            through, truncation(slot.dtype, slot.through).text, type);
+    fprintf(text, "#define %s_out(value) write_%s(%s(read_%s(write_%s(value))))\n", name, type,
+            truncation(slot.through, slot.dtype).text, through, through);
   }
 }
 
@@ -57,7 +74,7 @@ static void print_operand(FILE *text, const fe_kernel_plan *plan, const char *na
   }
   if (!fe_slot_is_array(slot)) return;
   fprintf(text, "#define %s_type %s\n", name, type_names[slot.dtype]);
-  print_conversions(text, name, slot);
+  print_conversions(text, &plan->variant, name, slot);
   if (slot.access != FE_ACCESS_PACKED) return;
   /* CUDA's vectors stop at four lanes, so there a pack is plain bits. */
   static const char *const by_size[] = {"u8", "u16", "u32", "uint2", "uint4"};

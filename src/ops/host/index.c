@@ -232,8 +232,9 @@ fe_status fe_host_iota(const fe_job *job) {
   fe_loops_over(&operands[Y], FE_DIM(operands[Y].rank) - 1, operands, COUNTER + 1, Y, &loops);
   counting plan;
   for (int i = START; i <= COUNTER; i++) fe_walk_of(&loops, i, &plan.walks[i]);
-  for (int i = START; i <= Y; i++)
-    plan.arrays[i] = fe_array_for(job, i, fe_widest_dtype(job->dtype));
+  const fe_dtype worked =
+      fe_dtype_is_floating(job->dtype) ? fe_dtype_widened(job->dtype) : fe_widest_dtype(job->dtype);
+  for (int i = START; i <= Y; i++) plan.arrays[i] = fe_array_for(job, i, worked);
   fe_parallel(loops.count, FE_SHARE_ELEMENTS, count_places, &plan);
   return FE_OK;
 }

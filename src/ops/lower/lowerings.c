@@ -53,7 +53,7 @@ static const lowering lowerings[FE_OP_COUNT] = {
     [FE_OP_HARDSWISH] = FORMULA("y = a * clamp(a + 3, 0, 6) / 6"),
     [FE_OP_CLAMP] = FORMULA("y = minimum(maximum(a, b), c)"),
     [FE_OP_ADD_SCALED] = FORMULA("y = a + c * b"),
-    [FE_OP_ADDCMUL] = FORMULA("y = a + d * b * c"),
+    [FE_OP_ADDCMUL] = FORMULA("y = a + d * (b * c)"),
     [FE_OP_ADDCDIV] = FORMULA("y = a + d * (b / c)"),
     /* From the nearer end, so that both ends are exact. */
     [FE_OP_LERP] = FORMULA("gap = b - a; y = where(lt(abs(c), 0.5), a + c * gap, b - gap * (1 - c))"),

@@ -43,6 +43,21 @@ FE_INLINE void fe_sincos_double(double turns, double *out_sine, double *out_cosi
   *out_cosine = (is_upright ? -sine : cosine) * (is_opposite ? -1 : 1);
 }
 
+/* From floats or doubles, as PTX's `cvt.rzi` where C defines nothing: they saturate, and NaN gives
+ * the highest bit alone, or 0 if neither type has 64 bits. templates/dtypes.cl has them too. */
+#define FE_INT32_OF(x, is_double)                                    \
+  ((x) >= 0x1p31F ? INT32_MAX                                        \
+                  : (int32_t)((x) > -0x1p31F              ? (x)      \
+                              : (x) == (x) || (is_double) ? -0x1p31F \
+                                                          : 0))
+#define FE_UINT32_OF(x, is_double) \
+  ((x) >= 0x1p32F ? UINT32_MAX     \
+   : (x) > 0      ? (uint32_t)(x)  \
+                  : (uint32_t)((x) != (x) && (is_double)) << 31)
+#define FE_INT64_OF(x) ((x) >= 0x1p63F ? INT64_MAX : (x) > -0x1p63F ? (int64_t)(x) : INT64_MIN)
+#define FE_UINT64_OF(x) \
+  ((x) >= 0x1p64F ? UINT64_MAX : (x) > 0 ? (uint64_t)(x) : (uint64_t)((x) != (x)) << 63)
+
 /* Both narrowings round to nearest, and ties to even. */
 FE_INLINE uint16_t fe_to_float16(float value) {
   const uint32_t bits = fe_bits_of(value), size = bits & 0x7FFFFFFF;

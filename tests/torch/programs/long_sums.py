@@ -103,7 +103,6 @@ def check_reductions():
         "std": lambda x, dim: (x.detach() * 1024).std(dim),
         "norm": lambda x, dim: aten.norm(x * 64, 2, [dim]),
         "logsumexp": lambda x, dim: x.detach().logsumexp(dim),
-        "cumsum": torch.cumsum,
         "logcumsumexp": lambda x, dim: x.detach().logcumsumexp(dim),
         "renorm": lambda x, dim: x.detach().renorm(2, 1 - dim, 1),
     }.items():
@@ -125,7 +124,8 @@ def check_reductions():
     yield "prod", lambda x: near_one(x).prod(), (N,)
     yield "prod of columns", lambda x: near_one(x).prod(0), (N, 3)
     yield "prod to a dtype", lambda x: near_one(x).float().prod(0, dtype=x.dtype), (N, 3)
-    yield "cumprod", lambda x: near_one(x).cumprod(0).detach(), (N, 3)
+    yield "cumprod", lambda x: near_one(x).cumprod(0).detach(), (N,)
+    yield "cumsum", lambda x: x.cumsum(0), (N,)
     yield (
         "cummax",
         lambda x: (x - x.detach() + (torch.arange(N, device=x.device) == 0)).cummax(0)[0],

@@ -3,6 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 
+#include "arithmetic.h"
 #include "translation.h"
 
 namespace ferrule::translated::arranging {
@@ -37,15 +38,13 @@ void arange(Request &request) {
 
 // Each half counts from its own end, so that both ends are exact.
 void linspace(Request &request) {
-  const Operand start = request[0], end = request[1];
   const int64_t size = request[2].toInt();
   require(size >= 0);
   const Tensor &result = make_range(request, size);
-  if (size == 1) return launch(FE_OP_COPY, {start}, {result});
-  const double span = request[1].toScalar().toDouble() - request[0].toScalar().toDouble();
-  const double step = span / static_cast<double>(size - 1);
-  count(start, step, result.slice(0, 0, size / 2));
-  count(end, -step, reversed(result.slice(0, size / 2), FE_DIM(0)));
+  if (size == 1) return launch(FE_OP_COPY, {request[0]}, {result});
+  const Spacing spacing(request[0].toScalar(), request[1].toScalar(), size, result.scalar_type());
+  count(spacing.start, spacing.step, result.slice(0, 0, size / 2));
+  count(spacing.end, -spacing.step, reversed(result.slice(0, size / 2), FE_DIM(0)));
 }
 
 void eye(Request &request) {

@@ -9,6 +9,7 @@
 
 #include <cfloat>
 
+#include "arithmetic.h"
 #include "translation.h"
 
 namespace ferrule::translated::elementwise {
@@ -28,6 +29,22 @@ void apply_op(Request &request, fe_op op) {
 template <fe_op kOp>
 void apply(Request &request) {
   apply_op(request, kOp);
+}
+
+// Most of CUDA's kernels take a number in the tensor's dtype. Sums and products keep it a float32.
+Operand rounded(const c10::IValue &value, const Tensor &result) {
+  const bool is_array = value.isTensor() && !value.toTensor().is_cpu();
+  if (is_array || !is_narrow(result.scalar_type())) return value;
+  Operand operand = (value.isTensor() ? value.toTensor().item() : value.toScalar()).toDouble();
+  operand.kind = FE_SCALAR;
+  operand.dtype = result.scalar_type() == at::kHalf ? FE_FLOAT16 : FE_BFLOAT16;
+  return operand;
+}
+
+template <fe_op kOp>
+void apply_rounded(Request &request) {
+  const Tensor &result = request.result();
+  launch(kOp, {rounded(request[0], result), rounded(request[1], result)}, {result});
 }
 
 c10::SmallVector<Tensor, 3> tensors_of(const Request &request) {
@@ -79,12 +96,38 @@ void add_product(Request &request) {
   launch(FE_OP_ADDCMUL, {request[0], request[1], request[2], factor}, {request.result()});
 }
 
-void divide(Request &request) {
-  const fe_op op = request[2].isNone()                    ? FE_OP_DIV
-                   : request[2].toStringView() == "trunc" ? FE_OP_TRUNC_DIV
-                                                          : FE_OP_FLOOR_DIV;
-  launch(op, {request[0], request[1]}, {request.result()});
+void multiply_by_reciprocal(Request &request, at::ScalarType dtype, bool truncates) {
+  const Tensor &dividend = request.tensor(0), &result = request.result();
+  const double factor = reciprocal_of(request.tensor(1).item().toDouble(), dtype, truncates);
+  if (truncates && is_narrow(dtype)) {
+    const Tensor product = dividend.to(dtype).to(at::kFloat).mul_(factor);
+    return launch(FE_OP_TRUNC, {product}, {result});
+  }
+  const bool is_promoted = dtype == at::kFloat && !dividend.is_floating_point() &&
+                           dtype == c10::get_default_dtype_as_scalartype();
+  require(!truncates || result.scalar_type() == dtype);
+  launch(FE_OP_MUL, {is_promoted ? dividend : dividend.to(dtype), factor}, {result});
+  if (truncates) launch(FE_OP_TRUNC, {result}, {result});
 }
+
+void divide_by(Request &request, fe_op op) {
+  const Tensor &divisor = request.tensor(1), &result = request.result();
+  at::ScalarType dtype = at::result_type(request.tensor(0), divisor);
+  if (op == FE_OP_DIV && !at::isFloatingType(dtype)) dtype = c10::get_default_dtype_as_scalartype();
+  if (op == FE_OP_FLOOR_DIV && dtype == at::kByte) op = FE_OP_TRUNC_DIV;
+  if (divisor.is_cpu() && at::isFloatingType(dtype) && op != FE_OP_FLOOR_DIV)
+    return multiply_by_reciprocal(request, dtype, op == FE_OP_TRUNC_DIV);
+  launch(op, {rounded(request[0], result), divisor}, {result});
+}
+
+void divide(Request &request) {
+  const bool is_exact = request.size() == 2 || request[2].isNone();
+  divide_by(request, is_exact                               ? FE_OP_DIV
+                     : request[2].toStringView() == "trunc" ? FE_OP_TRUNC_DIV
+                                                            : FE_OP_FLOOR_DIV);
+}
+
+void divide_down(Request &request) { divide_by(request, FE_OP_FLOOR_DIV); }
 
 // CUDA, too, has a kernel for each of these exponents. They differ from `pow` at -0 and -inf.
 void power(Request &request) {
@@ -103,7 +146,7 @@ void power(Request &request) {
                    : value == -1   ? FE_OP_RECIPROCAL
                                    : FE_OP_POW;
   if (op != FE_OP_POW) return launch(op, {base}, {result});
-  launch(op, {base, exponent}, {result});
+  launch(op, {base, rounded(request[1], result)}, {result});
 }
 
 // An integer bound must fit the dtype, where the op layer would wrap it.
@@ -116,15 +159,26 @@ Operand bound(const Request &request, size_t position) {
   return fitted(value.toScalar(), result.scalar_type());
 }
 
+// Against a number, a zero keeps its sign.
+template <fe_op kOp>
+void limit_by(const Request &request, size_t position) {
+  const Operand input = request[0], edge = bound(request, position);
+  if (!request[position].isScalar() || !request.tensor(0).is_floating_point())
+    return launch(kOp, {input, edge}, {request.result()});
+  const bool is_floor = kOp == FE_OP_MAXIMUM;
+  launch(FE_OP_CLAMP, {input, is_floor ? edge : -kInfinity, is_floor ? kInfinity : edge},
+         {request.result()});
+}
+
 template <fe_op kOp>
 void limit(Request &request) {
-  launch(kOp, {request[0], bound(request, 1)}, {request.result()});
+  limit_by<kOp>(request, 1);
 }
 
 void clamp(Request &request) {
   const Operand low = bound(request, 1), high = bound(request, 2);
-  if (!low.kind) return launch(FE_OP_MINIMUM, {request[0], high}, {request.result()});
-  if (!high.kind) return launch(FE_OP_MAXIMUM, {request[0], low}, {request.result()});
+  if (!low.kind) return limit_by<FE_OP_MINIMUM>(request, 2);
+  if (!high.kind) return limit_by<FE_OP_MAXIMUM>(request, 1);
   launch(FE_OP_CLAMP, {request[0], low, high}, {request.result()});
 }
 
@@ -332,15 +386,15 @@ const Translation kRows[] = {
     {"sub.Tensor", kOrdinary, add<true>},
     {"rsub.Tensor", kOrdinary, reverse_subtract},
     {"mul.Tensor", kOrdinary, apply<FE_OP_MUL>},
-    {"div.Tensor", kOrdinary, apply<FE_OP_DIV>},
+    {"div.Tensor", kOrdinary, divide},
     {"div.Tensor_mode", kOrdinary, divide},
-    {"floor_divide", kOrdinary, apply<FE_OP_FLOOR_DIV>, make_promoted},
-    {"remainder.Tensor", kOrdinary, apply<FE_OP_REMAINDER>},
-    {"fmod.Tensor", kOrdinary, apply<FE_OP_FMOD>},
-    {"pow.Tensor_Tensor", kOrdinary, apply<FE_OP_POW>},
-    {"pow.Scalar", kReals, apply<FE_OP_POW>},
+    {"floor_divide", kOrdinary, divide_down, make_promoted},
+    {"remainder.Tensor", kOrdinary, apply_rounded<FE_OP_REMAINDER>},
+    {"fmod.Tensor", kOrdinary, apply_rounded<FE_OP_FMOD>},
+    {"pow.Tensor_Tensor", kOrdinary, apply_rounded<FE_OP_POW>},
+    {"pow.Scalar", kReals, apply_rounded<FE_OP_POW>},
     {"pow.Tensor_Scalar", kReals, power},
-    {"atan2", kOrdinary, apply<FE_OP_ATAN2>},
+    {"atan2", kOrdinary, apply_rounded<FE_OP_ATAN2>},
     {"addcmul", kReals, add_product},
     {"addcdiv", kFloats, apply<FE_OP_ADDCDIV>},
     {"lerp.Scalar", kFloats, apply<FE_OP_LERP>},

@@ -34,9 +34,30 @@ typedef double f64;
 #define write_u8(value) ((u8)(i64)(value))
 #define write_u16(value) ((u16)(i64)(value))
 #define write_u32(value) ((u32)(i64)(value))
-#define write_u64(value) ((value) > 0 ? (u64)(value) : (u64)(i64)(value))
+#define write_u64(value) ((u64)(value))
 #define write_f32(value) ((f32)(value))
 #define write_f64(value) ((f64)(value))
+
+/* As FE_INT32_OF and the like, in ops/math/arithmetic.h. */
+#define DEFINE_TRUNCATIONS(real)                                                                \
+  INLINE i32 i32_of_##real(real x) {                                                            \
+    const real low = x == x || sizeof x == 8 ? -2147483648.0f : 0;                              \
+    return x >= 2147483648.0f ? 0x7FFFFFFF : (i32)(x > -2147483648.0f ? x : low);               \
+  }                                                                                             \
+  INLINE u32 u32_of_##real(real x) {                                                            \
+    return x >= 4294967296.0f ? ~(u32)0 : x > 0 ? (u32)x : (u32)(x != x && sizeof x == 8) << 31; \
+  }                                                                                             \
+  INLINE i64 i64_of_##real(real x) {                                                            \
+    const real edge = 9223372036854775808.0f;                                                   \
+    return x >= edge ? (i64)(~(u64)0 >> 1) : (i64)(x > -edge ? x : -edge);                      \
+  }                                                                                             \
+  INLINE u64 u64_of_##real(real x) {                                                            \
+    return x >= 18446744073709551616.0f ? ~(u64)0 : x > 0 ? (u64)x : (u64)(x != x) << 63;       \
+  }
+DEFINE_TRUNCATIONS(f32)
+#if HAS_FLOAT64
+DEFINE_TRUNCATIONS(f64)
+#endif
 
 INLINE bf16 write_bf16(f32 value) {
   const u32 bits = bits_of_f32(value);

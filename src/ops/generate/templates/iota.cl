@@ -7,7 +7,7 @@ KERNEL {
     FOR_LANES {
       const i64 position = first + k * args->loops[0].position;
 #if IS_FLOAT
-      PUT(y, GET(start) + GET(spacing) * (T)position);
+      PUT(y, fma(GET(spacing), (T)position, GET(start)));
 #else
       PUT(y, (T)(U(GET(start)) + U(GET(spacing)) * U(position)));
 #endif

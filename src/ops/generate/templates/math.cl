@@ -35,6 +35,8 @@ INLINE T floor_div(T a, T b) {
   return floor(near) + (near - floor(near) > K(0.5) ? 1 : 0);
 }
 #else
+INLINE T over_zero(T a) { return (T)((u64)a >> 32 ? ~(u64)0 : (u64)0xFFFFFFFFU); }
+
 INLINE T power(T a, T b) {
   if (b < 0) return a == 1 || (a + 1 == 0 && !(b & 1)) ? 1 : a + 1 == 0 ? a : 0;
   unsigned_word result = 1;

@@ -11,9 +11,6 @@
 
 #define FETCH_BYTES 2048
 
-/* What an x86 CPU gives, which C leaves undefined. */
-#define TRUNCATED(x) (fabs(x) < 0x1p63F ? (int64_t)(x) : INT64_MIN)
-
 /* X(from, its type, to, its type, the value of x) */
 /* clang-format off */
 #define FROM_SMALL_INTEGERS(X, to, type) \
@@ -33,6 +30,11 @@
   X(from, type, BOOL, uint8_t, x != 0) \
   X(from, type, INT8, uint8_t, x) \
   X(from, type, INT16, uint16_t, x)
+#define TO_INTEGERS(X, from, type) \
+  X(from, type, INT32, int32_t, FE_INT32_OF(x, sizeof x == 8)) \
+  X(from, type, UINT32, uint32_t, FE_UINT32_OF(x, sizeof x == 8)) \
+  X(from, type, INT64, int64_t, FE_INT64_OF(x)) \
+  X(from, type, UINT64, uint64_t, FE_UINT64_OF(x))
 #define CONVERSIONS(X) \
   FROM_SMALL_INTEGERS(X, INT32, int32_t) \
   FROM_INTEGERS(X, INT64, int64_t) \
@@ -44,8 +46,10 @@
   X(INT8, int8_t, BOOL, uint8_t, x != 0) \
   X(FLOAT32, float, BOOL, uint8_t, x != 0) \
   X(FLOAT64, double, BOOL, uint8_t, x != 0) \
-  X(FLOAT32, float, INT64, int64_t, TRUNCATED(x)) \
-  X(FLOAT64, double, INT64, int64_t, TRUNCATED(x)) \
+  TO_INTEGERS(X, FLOAT32, float) \
+  TO_INTEGERS(X, FLOAT64, double) \
+  /* Without int64, which few CPUs have vectors for. A float past 2^31 is a multiple of 256. */ \
+  X(FLOAT32, float, UINT8, uint8_t, x >= 0x1p63F ? 255 : (int32_t)(fabs(x) < 0x1p31F ? x : 0)) \
   X(FLOAT32, float, FLOAT64, double, x) \
   X(FLOAT64, double, FLOAT32, float, x)
 /* clang-format on */
@@ -91,22 +95,6 @@ DEFINE_HALF_CONVERSION(widen_bfloat16, uint16_t, float, fe_from_bfloat16,
                        ONE_BY_ONE(fe_from_bfloat16))
 DEFINE_HALF_CONVERSION(narrow_bfloat16, float, uint16_t, fe_to_bfloat16, ONE_BY_ONE(fe_to_bfloat16))
 
-/* Most floats that become narrow integers need no int64, which few CPUs have vectors for. */
-static void truncate_float32(const void *source, void *target, size_t count) {
-  const float *floats = source;
-  int32_t *integers = target;
-  for (size_t first = 0; first < count; first += 1024) {
-    const size_t end = first + 1024 < count ? first + 1024 : count;
-    int do_all_fit = 1;
-    for (size_t i = first; i < end; i++) do_all_fit &= fabs(floats[i]) < 0x1p31F;
-    if (do_all_fit) {
-      for (size_t i = first; i < end; i++) integers[i] = (int32_t)floats[i];
-    } else {
-      for (size_t i = first; i < end; i++) integers[i] = (int32_t)TRUNCATED(floats[i]);
-    }
-  }
-}
-
 #define CONVERSION_ENTRY(from, from_type, to, to_type, value) [FE_##from][FE_##to] = from##_to_##to,
 /* clang-format off */
 #define CONVERSION_ENTRIES \
@@ -114,8 +102,7 @@ static void truncate_float32(const void *source, void *target, size_t count) {
   [FE_FLOAT16][FE_FLOAT32] = widen_float16, \
   [FE_FLOAT32][FE_FLOAT16] = narrow_float16, \
   [FE_BFLOAT16][FE_FLOAT32] = widen_bfloat16, \
-  [FE_FLOAT32][FE_BFLOAT16] = narrow_bfloat16, \
-  [FE_FLOAT32][FE_INT32] = truncate_float32
+  [FE_FLOAT32][FE_BFLOAT16] = narrow_bfloat16
 /* clang-format on */
 
 #endif

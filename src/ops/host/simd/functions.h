@@ -110,6 +110,7 @@ FE_INLINE void fetch_ahead(const void *address, int64_t distance_bytes, int size
 #define EITHER(x, for_float, for_double) _Generic((x), float: for_float, default: for_double)
 #define fabs(x) EITHER(x, fabsf, fabs)(x)
 #define copysign(x, y) EITHER(x, copysignf, copysign)(x, y)
+#define fma(x, y, z) EITHER(x, fmaf, fma)(x, y, z)
 #define floor(x) EITHER(x, floorf, floor)(x)
 #define ceil(x) EITHER(x, ceilf, ceil)(x)
 #define rint(x) EITHER(x, rintf, rint)(x)

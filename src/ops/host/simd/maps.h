@@ -4,6 +4,7 @@
 
 #define floor_div(a, b) TYPED(floor_quotient)(a, b, fmod(a, b))
 #define power TYPED(whole_power)
+#define over_zero(a) (T)((uint64_t)(a) >> 32 ? UINT64_MAX : UINT32_MAX)
 
 /* clang-format off */
 #define POWER_OPS(X) \

@@ -59,8 +59,8 @@ const fe_routines *fe_routines_for(fe_dtype worked) {
 /* Where a pair that has no conversion of its own changes over. */
 static fe_dtype relay_between(fe_dtype from, fe_dtype to) {
   if (fe_dtype_is_half(from) || fe_dtype_is_half(to)) return FE_FLOAT32;
-  if (fe_item_bytes(from) < 4 || from == FE_FLOAT32) return FE_INT32;
-  return FE_INT64;
+  if (fe_dtype_is_floating(from)) return fe_dtype_saturated(to);
+  return fe_item_bytes(from) < 4 ? FE_INT32 : FE_INT64;
 }
 
 /* Integers wrap, so the sign of a target changes none of its bits. */
@@ -69,7 +69,7 @@ static fe_dtype signed_twin(fe_dtype dtype) {
 }
 
 void fe_convert(fe_dtype from, const void *source, fe_dtype to, void *target, int64_t count) {
-  to = signed_twin(to);
+  if (!fe_dtype_is_floating(from)) to = signed_twin(to);
   if (!fe_dtype_is_floating(to) && fe_item_bytes(to) <= fe_item_bytes(from)) {
     from = signed_twin(from);
   }

@@ -333,7 +333,7 @@ static wide integer_power(wide base, wide exponent) {
 }
 
 static wide integer_division(fe_op op, wide a, wide b) {
-  if (!b) return -1;
+  if (!b) return op == FE_OP_FLOOR_DIV ? 0 : a >= 0 && a <= UINT32_MAX ? UINT32_MAX : (wide)-1;
   const bool is_off_by_one = wraps_round((double)(a % b), (double)b);
   if (op == FE_OP_FLOOR_DIV) return a / b - is_off_by_one;
   if (op == FE_OP_TRUNC_DIV) return a / b;
