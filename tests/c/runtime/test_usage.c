@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/units.h"
+#include "runtime/activity.h"
 #include "support.h"
 
 /* Indexed by ordinal. The strings are not kept. */
@@ -191,6 +193,25 @@ DEFINE_TEST(a_visitor_can_end_the_listing) {
   assert_fails(FE_INVALID_ARGUMENT, "visit", fe_usage_list(NULL, NULL));
 }
 
+/* Work that lies ahead, as in a dry run, is judged as of its end, and so without the clock. */
+DEFINE_TEST(utilisation_is_the_share_of_the_last_half_second) {
+  const int64_t ms = 1000000, start_ns = fe_monotonic_ns() + 1000000 * ms;
+  fe_activity activity = {0};
+  assert_true(fe_activity_share(&activity) == 0);
+  fe_activity_mark(&activity, start_ns, start_ns + 5000 * ms);
+  assert_true(fe_activity_share(&activity) == 1);
+  /* Short work in step with a tick, several times round the ring. Overlaps count once. */
+  for (int64_t at_ns = start_ns + 5000 * ms; at_ns < start_ns + 9000 * ms; at_ns += 4 * ms) {
+    fe_activity_mark(&activity, at_ns, at_ns + ms * 6 / 10);
+    fe_activity_mark(&activity, at_ns, at_ns + ms / 2);
+  }
+  assert_in_range((int)(100 * fe_activity_share(&activity)), 13, 17);
+  fe_activity_mark(&activity, start_ns, start_ns + 5000 * ms); /* Too old to matter. */
+  assert_in_range((int)(100 * fe_activity_share(&activity)), 13, 17);
+  activity.lead_ns = 1010000 * ms;
+  assert_true(fe_activity_share(&activity) == 0);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       TEST(a_process_is_listed_from_start_to_shutdown),
@@ -201,6 +222,7 @@ int main(void) {
       TEST(records_are_private),
       TEST(an_unusable_folder_fails_the_listing_but_never_the_runtime),
       TEST(a_visitor_can_end_the_listing),
+      TEST(utilisation_is_the_share_of_the_last_half_second),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
