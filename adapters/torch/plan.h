@@ -65,6 +65,10 @@ class Plan {
   // In an out= form the argument takes its place.
   void keep(const at::Tensor &temporary, size_t position = 0);
 
+  // For a result that CUDA returns on the CPU. Call it before anything is allocated.
+  void leave_on_host(size_t position);
+  bool is_left_on_host(size_t position) const { return position < 64 && on_host_ >> position & 1; }
+
   // Has `action` run at this point of each call, for memory that outlives the call.
   void add_action(void (*action)(DeviceIndex));
 
@@ -94,6 +98,7 @@ class Plan {
 
   c10::SmallVector<Step, 2> steps_;
   size_t block_count_;
+  uint64_t on_host_ = 0;
   Arguments arguments_;                        // Only while the rules run.
   c10::SmallVector<c10::IValue, 2> returned_;  // With every tensor undefined.
 };

@@ -146,6 +146,7 @@ void Steering::settle(torch::jit::Stack &results) {
       value = map_tensors(std::move(value), [&](at::Tensor result) {
         const size_t own = position++;
         if (!plan || !result.defined()) return call_.adopt(std::move(result));
+        if (plan->is_left_on_host(own)) return result;
         const auto *found = std::ranges::find(plan->results, own, &Plan::Result::position);
         return change(std::move(result), found - plan->results.begin());
       });

@@ -1,7 +1,9 @@
 // Which attention kernel CUDA would choose. Where PyTorch's headers hold a rule, theirs is used.
 #include <ATen/native/transformers/attention.h>
+#include <c10/util/env.h>
 
 #include "compat/attention.h"
+#include "compat/cudnn.h"
 #include "compat/hidden.h"
 #include "kernels.h"
 
@@ -9,6 +11,27 @@ namespace ferrule {
 namespace {
 
 using at::SDPBackend;
+
+int capability() {
+  const fe_device_info *gpu = fe_device_properties(device_at(-1));
+  return gpu->capability_major * 10 + gpu->capability_minor;
+}
+
+// As on CUDA, the first choice of all sets the order, over any that the program has set by then.
+void prefer_cudnn_where_it_is_fastest() {
+  static std::atomic<bool> is_done;
+  if (is_done.load(std::memory_order_relaxed) || is_done.exchange(true)) return;
+  const bool is_fastest = capability() == 90 || capability() == 100 || capability() == 103;
+  if (!is_fastest || !kIsCudaSlot ||
+      c10::utils::check_env("TORCH_CUDNN_SDPA_DEPRIORITIZED") == true)
+    return;
+  std::vector<int64_t> order;
+  for (const SDPBackend backend :
+       {SDPBackend::cudnn_attention, SDPBackend::flash_attention, SDPBackend::efficient_attention,
+        SDPBackend::math, SDPBackend::overrideable})
+    order.push_back(static_cast<int64_t>(backend));
+  at::globalContext().setSDPPriorityOrder(order);
+}
 
 // The rules of each kernel. With `explains`, the first that fails gives its reason as a warning.
 class AttentionRules {
@@ -39,11 +62,6 @@ class AttentionRules {
       TORCH_WARN(reason...);
     }
     return condition;
-  }
-
-  static int capability() {
-    const fe_device_info *gpu = fe_device_properties(device_at(-1));
-    return gpu->capability_major * 10 + gpu->capability_minor;
   }
 
   bool has_capability(int least, const char *kernel) const {
@@ -150,9 +168,23 @@ class AttentionRules {
            has_dtype(true);
   }
 
+  bool suits_cudnn_heads() const {
+    const bool is_blackwell = capability() / 10 == 10;
+    const bool is_latent = head_size() == 192 && value_size() == 128;
+    const int most = capability() == 90 || (is_blackwell && compat::kCudnnTrainsFewHeads) ? 256
+                     : is_blackwell && is_latent                                          ? 192
+                                                                                          : 128;
+    const auto fits = [&](const c10::SymInt &size) { return size <= most && size % 8 == 0; };
+    return need_head_sizes(fits(head_size()) && fits(value_size()),
+                           "head_dim should be a multiple of 8, and no more than ", most) &&
+           need_head_sizes(!compat::kCudnnTrainsFewHeads || !sdp::input_requires_grad(call_) ||
+                               (head_size() <= 128 && value_size() <= 128) || is_latent ||
+                               (head_size() == 256 && value_size() == 256),
+                           "cuDNN SDPA does not support backward with these head dimensions");
+  }
+
   bool allow_cudnn() const {
     const at::Context &context = at::globalContext();
-    const auto fits = [](const c10::SymInt &size) { return size <= 128 && size % 8 == 0; };
     return need(context.userEnabledCuDNNSDP(), "cuDNN attention has been runtime disabled.") &&
            need(sdp::has_only_dense_inputs(call_),
                 "Ferrule's cuDNN attention takes no nested tensors.") &&
@@ -163,9 +195,7 @@ class AttentionRules {
            has_capability(80, "cuDNN MHA") &&
            need(!compat::kChecksAttentionClosely || std::fmod(call_.dropout * 16, 1) == 0,
                 "cuDNN dropout probability resolution is limited to 1/16.") &&
-           has_dense_layout<true, true>() &&
-           need_head_sizes(fits(head_size()) && fits(value_size()),
-                           "head_dim should be a multiple of 8, and no more than 128") &&
+           has_dense_layout<true, true>() && suits_cudnn_heads() &&
            need(call_.key.sym_size(2) != 1,
                 "cudnn SDPA does not support key/value sequence length 1.") &&
            need(call_.dropout == 0 || call_.query.sym_size(2) != 1,
@@ -184,6 +214,7 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
                   context.userEnabledMemEfficientSDP() || context.userEnabledCuDNNSDP(),
               "No viable backend for scaled_dot_product_attention was found. This is likely due to "
               "turning off both the math kernel and the fused kernels.");
+  prefer_cudnn_where_it_is_fastest();
   const sdp::sdp_params call{query, key, value, mask, dropout_p, is_causal, enable_gqa};
   const AttentionRules rules(call, false);
   for (const SDPBackend backend : context.sDPPriorityOrder()) {

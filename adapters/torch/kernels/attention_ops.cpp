@@ -389,8 +389,10 @@ void cudnn_forward(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
           : query.new_empty_strided(
                 attended.output.sizes(),
                 at::infer_dense_strides(attended.output.sizes(), query.strides()));
-  call.finish({laid_out_like(attended.output, model), attended.logsumexp.contiguous().unsqueeze(3),
-               at::Tensor(), at::Tensor(), query.size(2), attention.key.size(2),
+  const bool is_kept = call["compute_log_sumexp"].toBool();
+  call.finish({laid_out_like(attended.output, model),
+               is_kept ? attended.logsumexp.contiguous().unsqueeze(3) : at::Tensor(), at::Tensor(),
+               at::Tensor(), query.size(2), attention.key.size(2),
                state_tensor({}, at::kLong, {attention.dropout_start.seed}),
                state_tensor({}, at::kLong, {attention.dropout_start.offset}), at::Tensor()});
 }
@@ -401,6 +403,7 @@ void cudnn_backward(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
     return call.finish({at::Tensor(), at::Tensor(), at::Tensor()});
   }
   const at::Tensor logsumexp = call.tensor("logsumexp");
+  TORCH_CHECK(logsumexp.defined(), "cuDNN attention kept no logsumexp for its backward pass");
   finish_like_inputs(call, differentiate(call, read_cudnn(call),
                                          logsumexp.dim() == 4 ? logsumexp.squeeze(3) : logsumexp));
 }

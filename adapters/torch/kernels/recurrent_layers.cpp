@@ -4,6 +4,7 @@
 #include <ATen/ops/_cudnn_rnn.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "compat/cudnn.h"
 #include "compat/hidden.h"
 #include "kernels.h"
 #include "recurrent_ops.h"
@@ -94,7 +95,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> under_autocast(
     int64_t layer_count, bool is_batch_first, double dropout, bool is_training,
     bool is_bidirectional, at::IntArrayRef batch_sizes, const std::optional<Tensor> &state) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(kAutocastKey);
-  const at::ScalarType dtype = at::kHalf;
+  const at::ScalarType dtype = compat::kRecurrenceTakesAutocastDtype
+                                   ? at::autocast::get_autocast_dtype(kDeviceType)
+                                   : at::kHalf;
   for (const Tensor &weight : weights) {
     TORCH_CHECK(weight.dtype() == weights[0].dtype(), "Weight scalar types do not match.");
   }

@@ -269,7 +269,7 @@ std::tuple<Tensor, Tensor, Tensor, std::vector<Tensor>> backward(
   // The second call. Without biases, the weights' gradients are copied out of its buffer.
   const c10::DataPtr dense_input = wanted[3] ? call.hold_copy(call.input) : c10::DataPtr();
   if (wanted[3]) tensors.weights_grad = call.make(buffer.sizes());
-  const c10::DataPtr workspace = wanted[3] ? call.hold_workspace(true) : c10::DataPtr();
+  c10::DataPtr workspace = wanted[3] ? call.hold_workspace(true) : c10::DataPtr();
   using enum Access;
   submit<Backward>(call.run, tensors,
                    {{&Backward::input, kRead},
@@ -290,6 +290,7 @@ std::tuple<Tensor, Tensor, Tensor, std::vector<Tensor>> backward(
   for (Tensor &grad : weight_grads) {
     if (count_per_pass < 4) grad = grad.clone();
   }
+  workspace.clear();
   return {call.time_first(tensors.input_grad), tensors.hidden_grad, tensors.cell_grad,
           weight_grads};
 }

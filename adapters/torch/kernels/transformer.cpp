@@ -22,7 +22,7 @@ std::tuple<at::Tensor, at::Tensor> multi_head_attention(
     return rows.unflatten(2, {heads, width / heads}).transpose(1, 2);
   };
   if (query.is_same(key) && key.is_same(value) && !mask && !needs_weights && query.dim() == 3 &&
-      query.size(2) == width && width % (heads * 8) == 0) {
+      query.size(2) == width && width % heads == 0) {
     const at::Tensor sample = split(query);
     if (at::_fused_sdp_choice(sample, sample, sample) !=
         static_cast<int64_t>(at::SDPBackend::math)) {

@@ -24,6 +24,12 @@ void in_input_format(Arguments arguments, size_t result, Layout &layout) {
   if (!result) layout.restride(arguments[kInput].toTensor().suggest_memory_format());
 }
 
+void check_dense(const Tensor &input) {
+  TORCH_CHECK(input.is_contiguous(input.suggest_memory_format()),
+              "Expected input->is_contiguous(input->suggest_memory_format()) to be true, but got "
+              "false.");
+}
+
 // The tensors after the input, up to the last of `names`, have a value for each channel.
 void check_cudnn(const char *op, Arguments arguments, size_t first,
                  std::initializer_list<const char *> names) {
@@ -34,9 +40,7 @@ void check_cudnn(const char *op, Arguments arguments, size_t first,
   } else {
     at::checkSameType(op, input, weight);
   }
-  TORCH_CHECK(input->is_contiguous(input->suggest_memory_format()),
-              "Expected input to be contiguous in its memory format (while checking arguments for ",
-              op, ")");
+  check_dense(*input);
   at::checkDimRange(op, input, 2, 6);
   for (const char *name : names) {
     const Tensor tensor = tensor_or_none(arguments[first++]);
@@ -129,8 +133,9 @@ void gather_statistics(Plan &plan, const Tensor &input) {
   if (kernels != Kernels::kStrided) return;
   at::DimVector others{0};
   for (int64_t dim = 2; dim < input.dim(); dim++) others.push_back(dim);
-  const size_t value_bytes = c10::elementSize(at::toOpMathType(input.scalar_type()));
-  reduce(plan, input, others, at::toOpMathType(input.scalar_type()), {4 * value_bytes, false});
+  const at::ScalarType wide = at::toOpMathType(input.scalar_type());
+  reduce(plan, input.scalar_type() == at::kHalf ? input : converted(plan, input, wide), others,
+         wide, {4 * c10::elementSize(wide), false});
 }
 
 // The strided kernel wants a tensor in place of a missing weight or bias.
@@ -149,18 +154,31 @@ void native_forward(Arguments arguments, Plan &plan) {
   stand_in_unless(plan, is_given(arguments[2]), input);
 }
 
-// The two sums that the input's gradient needs.
-std::pair<Tensor, Tensor> reduce_gradient(Plan &plan, const Tensor &grad, const Tensor &input,
-                                          bool wants_input) {
+// The two sums that the input's gradient needs, and the parameters' gradients that are not wanted.
+struct Reduced {
+  std::array<Tensor, 2> unwanted, sums;
+};
+
+Reduced reduce_gradient(Plan &plan, const Tensor &grad, const Tensor &input, const Tensor &weight,
+                        bool wants_input) {
   const bool is_last = has_channels_last(grad) && has_channels_last(input);
   const Tensor flat_input = is_last ? input : flattened(plan, input);
   const Tensor flat_grad = is_last ? grad : flattened(plan, grad);
-  std::pair<Tensor, Tensor> sums;
-  if (is_last || wants_input) sums = {per_channel(plan, input), per_channel(plan, input)};
-  plan.result(1);
-  plan.result(2);
+  Reduced made;
+  if (is_last || wants_input) made.sums = {per_channel(plan, input), per_channel(plan, input)};
+  for (const size_t i : {0, 1}) {
+    if (!plan.result(i + 1).defined() && is_last && weight.defined())
+      made.unwanted[i] = empty_like(plan, weight);
+  }
   if (is_last) sum_channels_last(plan, input, 2);
-  return sums;
+  return made;
+}
+
+// CUDA makes the bias's gradient like the weight.
+void check_native_backward(Arguments arguments) {
+  TORCH_CHECK(is_given(arguments[2]) || !arguments[9].toBoolList().get(2),
+              "tensor does not have a device: on CUDA, batch norm gives a bias no gradient unless "
+              "there is a weight too");
 }
 
 void native_backward(Arguments arguments, Plan &plan) {
@@ -178,8 +196,9 @@ void native_backward(Arguments arguments, Plan &plan) {
   // In evaluation, cuDNN has saved no statistics.
   const Tensor saved = tensor_or_none(arguments[6]);
   const Tensor deviation = saved.defined() && saved.numel() ? saved : per_channel(plan, input);
-  const auto sums =
-      reduces ? reduce_gradient(plan, grad, input, wanted[0]) : std::pair<Tensor, Tensor>();
+  Reduced reduced;
+  if (reduces)
+    reduced = reduce_gradient(plan, grad, input, tensor_or_none(arguments[2]), wanted[0]);
   if (!wanted[0]) return;
   if (!is_training) return make_packed();
   const bool is_strided =
@@ -198,12 +217,28 @@ bool goes_to_cudnn(const Tensor &input, const c10::IValue &weight, const c10::IV
              eps.toDouble()) == at::native::BatchNormBackend::Cudnn;
 }
 
+bool updates_by_cudnn(Arguments arguments) {
+  return goes_to_cudnn(arguments[0].toTensor(), arguments[1], arguments[2], arguments.slice(3),
+                       true, arguments[6]);
+}
+
+void check_with_update(Arguments arguments) {
+  if (updates_by_cudnn(arguments)) check_dense(arguments[0].toTensor());
+}
+
 void forward_with_update(Arguments arguments, Plan &plan) {
-  const Tensor &input = arguments[0].toTensor();
-  if (goes_to_cudnn(input, arguments[1], arguments[2], arguments.slice(3), true, arguments[6])) {
-    return run_cudnn(plan, input);
-  }
+  if (updates_by_cudnn(arguments)) return run_cudnn(plan, arguments[0].toTensor());
   native_forward(arguments, plan);
+}
+
+void backward_with_update(Arguments arguments, Plan &plan) {
+  const Tensor &input = arguments[1].toTensor();
+  if (!arguments[7].toBool() ||
+      !goes_to_cudnn(input, arguments[2], arguments[2], arguments.slice(3), true, arguments[8])) {
+    return native_backward(arguments, plan);
+  }
+  const Tensor grad = contiguous(plan, arguments[0].toTensor(), input.suggest_memory_format());
+  run_cudnn(plan, input);
 }
 
 void statistics_alone(Arguments arguments, Plan &plan) {
@@ -222,10 +257,12 @@ const RuleSet rules({
      {.check = check_cudnn_backward, .lay_out = in_input_format<0>, .allocate = cudnn_backward}},
     {{"native_batch_norm", "_native_batch_norm_legit"},
      {.lay_out = like_input, .allocate = native_forward}},
-    {{"_batch_norm_with_update"}, {.lay_out = like_input, .allocate = forward_with_update}},
+    {{"_batch_norm_with_update"},
+     {.check = check_with_update, .lay_out = like_input, .allocate = forward_with_update}},
     {{"_batch_norm_no_update"}, {.lay_out = like_input}},
-    {{"native_batch_norm_backward", "batch_norm_backward"},
-     {.lay_out = in_input_format<1>, .allocate = native_backward}},
+    {{"batch_norm_backward"}, {.lay_out = in_input_format<1>, .allocate = backward_with_update}},
+    {{"native_batch_norm_backward"},
+     {.check = check_native_backward, .lay_out = in_input_format<1>, .allocate = native_backward}},
     {{"batch_norm_stats"}, {.allocate = statistics_alone}},
 });
 

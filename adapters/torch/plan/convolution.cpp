@@ -3,7 +3,7 @@
 #include <ATen/native/ConvUtils.h>
 
 #include "cudnn.h"
-#include "temporaries.h"
+#include "products.h"
 #include "tf32.h"
 
 namespace ferrule::convolution {
@@ -290,10 +290,6 @@ Gradients backward_3d(Plan &plan, const Call &call, Wanted wanted) {
 // These take one group at a time, and unfold one image at a time into columns for cuBLAS.
 namespace unfolding {
 
-void use_blas(Plan &plan) {
-  plan.add_action([](DeviceIndex index) { use_blas_workspace(index); });
-}
-
 struct Group {
   const Call &call;
   ConvBackend backend;
@@ -305,6 +301,10 @@ struct Group {
            std::ranges::max(call.padding) > 0 || std::ranges::max(call.dilation) > 1;
   }
 
+  void multiply_each(Plan &plan, int64_t calls_per_image = 1) const {
+    for (int64_t i = 0; i < input.size(0) * calls_per_image; i++) products::call_blas(plan);
+  }
+
   Tensor columns(Plan &plan, const Tensor &output) const {
     const at::IntArrayRef places = (call.is_transposed ? input : output).sizes().slice(2);
     return empty(plan, {weight.numel() / weight.size(0), c10::multiply_integers(places)},
@@ -314,13 +314,14 @@ struct Group {
   Tensor forward(Plan &plan, const Tensor &given_bias) const {
     const bool is_plain = backend == ConvBackend::Slow2d;
     Tensor bias = call.is_transposed ? Tensor() : contiguous(plan, given_bias);
-    Tensor output = empty(plan, call.output_sizes(input, weight, 1), input.scalar_type());
+    Tensor output = backend == ConvBackend::SlowTranspose3d ? packed_like(plan, input) : Tensor();
+    output = empty(plan, call.output_sizes(input, weight, 1), input.scalar_type());
     if (call.is_transposed) bias = contiguous(plan, given_bias);
     const Tensor unfolded = unfolds() || !is_plain ? columns(plan, output) : Tensor();
     const Tensor ones = call.is_transposed && bias.defined()
                             ? empty(plan, output.sizes().slice(2), input.scalar_type())
                             : Tensor();
-    use_blas(plan);
+    multiply_each(plan, 1 + ones.defined());
     return output;
   }
 
@@ -331,13 +332,13 @@ struct Group {
     if (wanted[0]) {
       made.input = packed_like(plan, input);
       unfolded = columns(plan, grad);
-      use_blas(plan);
+      multiply_each(plan);
     }
     if (wanted[2]) made.bias = bias_gradient(plan, grad);
     if (wanted[1]) {
       made.weight = packed_like(plan, weight);
       if (!wanted[0]) unfolded = columns(plan, grad);
-      use_blas(plan);
+      multiply_each(plan);
     }
     return made;
   }
@@ -349,9 +350,10 @@ struct Group {
     if (wanted[1]) made.weight = packed_like(plan, weight);
     if (wanted[2]) made.bias = empty(plan, weight.size(0), input.scalar_type());
     const Tensor unfolded = wanted[0] || wanted[1] ? columns(plan, grad) : Tensor();
-    use_blas(plan);
-    for (int64_t image = 0; wanted[2] && image < input.size(0); image++) {
-      summed(plan, grad.select(0, image).flatten(1), {1});
+    for (int64_t image = 0; image < input.size(0); image++) {
+      if (wanted[0]) products::call_blas(plan);
+      if (wanted[1]) products::call_blas(plan);
+      if (wanted[2]) summed(plan, grad.select(0, image).flatten(1), {1});
     }
     return made;
   }
@@ -362,14 +364,14 @@ struct Group {
       const Tensor grad = contiguous(plan, given_grad);
       made.input = packed_like(plan, input);
       const Tensor unfolded = unfolds() ? columns(plan, grad) : Tensor();
-      use_blas(plan);
+      multiply_each(plan);
     }
     if (wanted[1]) made.weight = packed_like(plan, weight);
     if (wanted[2]) made.bias = empty(plan, weight.size(1), input.scalar_type());
     if (!wanted[1] && !wanted[2]) return made;
     const Tensor grad = contiguous(plan, given_grad);
     const Tensor unfolded = unfolds() ? columns(plan, grad) : Tensor();
-    use_blas(plan);
+    multiply_each(plan);
     return made;
   }
 

@@ -29,7 +29,9 @@ void run_cudnn(Arguments arguments, Plan &plan) {
   constexpr int64_t kLongestLabel = 256;
   const Tensor &scores = arguments[0].toTensor();
   const bool is_on_host = arguments[3].isIntList();
-  const Tensor targets = is_on_host ? Tensor() : uploaded(plan, arguments[1].toTensor());
+  std::array<Tensor, 3> copies;
+  for (size_t i = 0; !is_on_host && i < copies.size(); i++)
+    copies[i] = uploaded(plan, arguments[i + 1].toTensor());
   int64_t longest = is_on_host ? 0 : kLongestLabel;
   for (const int64_t length : is_on_host ? arguments[3].toDimVector() : at::DimVector())
     longest = std::max(longest, length);
@@ -70,26 +72,29 @@ void native_backward(Arguments arguments, Plan &plan) {
   const bool is_large = 2 * steps + 24 * batch / 10 + 2 * scores.size(2) / 10 > 450;
   const Tables tables(plan, scores);
   const Tensor beta = empty_like(plan, alpha, {}, at::MemoryFormat::Contiguous);
-  Tensor grad = empty_like(plan, scores, {}, at::MemoryFormat::Contiguous);
+  const Tensor grad = empty_like(plan, scores, {}, at::MemoryFormat::Contiguous);
   if (is_large) {
     const Tensor paths = empty(plan, {batch, steps, alpha.size(2) / 2 + 1}, scores.scalar_type());
-    const Tensor sums = empty(plan, {batch, steps}, scores.scalar_type());
-    const Tensor peaks = empty_like(plan, sums);
+    Tensor sums;
+    const Tensor peaks = empty(plan, {batch, steps}, scores.scalar_type());
     empty_like(plan, empty_like(plan, peaks), at::kBool);
-    empty_like(plan, paths);
+    sums = summed(plan, empty_like(plan, paths), {2});
   }
-  if (is_large && arguments[8].toBool()) {
-    const Tensor zero = empty(plan, {}, scores.scalar_type());
-    const Tensor is_infinite = empty(plan, batch, at::kBool);
-    grad = empty_like(plan, grad);
-  }
-  plan.keep(grad);
+  if (!is_large || !arguments[8].toBool()) return plan.keep(grad);
+  const Tensor zero = empty(plan, {}, scores.scalar_type());
+  const Tensor is_infinite = empty(plan, batch, at::kBool);
+  plan.keep(empty_like(plan, grad));
 }
 
 // The tables are uploaded from pageable memory.
 bool always(Arguments) { return true; }
 
+bool to_upload(Arguments arguments) {
+  return std::ranges::any_of(tensors_in(arguments), &Tensor::is_cpu);
+}
+
 const RuleSet rules({
+    {{"_cudnn_ctc_loss.Tensor"}, {.waits = to_upload}},
     {{"_cudnn_ctc_loss"}, {.traits = kAnyDevice, .check = check_cudnn, .allocate = run_cudnn}},
     {{"_ctc_loss"}, {.check = check_native, .waits = always, .allocate = native_forward}},
     {{"_ctc_loss_backward"},

@@ -173,6 +173,12 @@ void Plan::keep(const at::Tensor &temporary, size_t position) {
   lease->plan = nullptr;
 }
 
+void Plan::leave_on_host(size_t position) {
+  results.erase(std::ranges::find(results, position, &Result::position));
+  block_count_ = results.size();
+  on_host_ |= uint64_t{1} << position;
+}
+
 void Plan::add_action(void (*action)(DeviceIndex)) {
   steps_.push_back({SIZE_MAX, std::nullopt, action});
 }

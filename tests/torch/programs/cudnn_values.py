@@ -69,8 +69,8 @@ def convolutions_round_by_default():
         near(result, wanted)
         grad = torch.randn(result.shape)
         slopes = torch.autograd.grad(result, ours, grad.cuda())
-        for got, slope in zip(slopes, torch.autograd.grad(wanted, rounded[:2], tf32(grad))):
-            near(got, slope)
+        for position, slope in enumerate(torch.autograd.grad(wanted, rounded[:2], tf32(grad))):
+            near(slopes[position], slope)
         near(slopes[2], grad.double().transpose(0, 1).flatten(1).sum(1))
         exact = convolve(*(each.double() for each in given))
         with cudnn.flags(enabled=True, allow_tf32=False):
@@ -111,7 +111,7 @@ def recurrent_layers_match_the_cpus():
             continue
         for dtype, least, most in ((torch.float32, 1e-5, 4e-3), (torch.float16, 1e-4, 1e-2)):
             ours = unrolled(copy.deepcopy(layer).to("cuda", dtype), *given, True)
-            assert all(least < error(*pair) < most for pair in zip(ours, exact))
+            assert all(least < error(*pair) < most for pair in zip(ours, exact, strict=True))
 
 
 def recurrent_dropout_has_its_own_state():
@@ -169,7 +169,7 @@ def same_as_on_the_cpu(name, work, *given):
         result = work(*inputs)
         outcomes.append([result, *torch.autograd.grad(result.sin().sum(), inputs)])
     assert outcomes[0][0].grad_fn.name().startswith(name)
-    for got, wanted in zip(*outcomes):
+    for got, wanted in zip(*outcomes, strict=True):
         near(got, wanted, 1e-4)
 
 
