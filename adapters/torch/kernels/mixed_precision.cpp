@@ -1,5 +1,6 @@
 // Ops that, on CUDA alone, take half precision and give float32. Autocast relies on them.
 #include <ATen/core/Tensor.h>
+#include <ATen/native/Resize.h>
 #include <ATen/ops/_log_softmax_backward_data_cpu_dispatch.h>
 #include <ATen/ops/_log_softmax_cpu_dispatch.h>
 #include <ATen/ops/_softmax_backward_data_cpu_dispatch.h>
@@ -21,6 +22,16 @@ Tensor softmax(const Tensor &input, int64_t dim, bool is_half_to_float) {
   return kOnHost(is_half_to_float ? wide(input) : input, dim, false);
 }
 
+// Attention's scores are normalised where they lie, so the device must not hold a second copy.
+template <auto kOnHost>
+Tensor softmax_out(const Tensor &input, int64_t dim, bool is_half_to_float, Tensor out) {
+  const Tensor result = softmax<kOnHost>(input, dim, is_half_to_float);
+  TORCH_CHECK(out.dtype() == result.dtype(), "Expected out tensor to have dtype ", result.dtype(),
+              ", but got ", out.dtype(), " instead");
+  at::native::resize_output(out, result.sizes());
+  return out.copy_(result);
+}
+
 template <auto kOnHost>
 Tensor softmax_backward(const Tensor &grad, const Tensor &output, int64_t dim,
                         at::ScalarType input_dtype) {
@@ -37,8 +48,8 @@ const KernelSet kernels([](Registrar &add) {
   add.host("_softmax_backward_data", TORCH_FN(softmax_backward<at::cpu::_softmax_backward_data>));
   add.host("_log_softmax_backward_data",
            TORCH_FN(softmax_backward<at::cpu::_log_softmax_backward_data>));
-  add.out_form("_softmax.out", "_softmax");
-  add.out_form("_log_softmax.out", "_log_softmax");
+  add.host("_softmax.out", TORCH_FN(softmax_out<at::cpu::_softmax>));
+  add.host("_log_softmax.out", TORCH_FN(softmax_out<at::cpu::_log_softmax>));
   add.out_form("_softmax_backward_data.out", "_softmax_backward_data");
   add.out_form("_log_softmax_backward_data.out", "_log_softmax_backward_data");
 });

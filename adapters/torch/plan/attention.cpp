@@ -176,7 +176,7 @@ Tile tile_for(const Call &call, const fe_device_info &card) {
   const bool is_half = is_narrow(call.query.scalar_type()), is_ampere = card.capability_major >= 8;
   const bool is_roomy = card.shared_bytes_per_block_optin > 128 << 10;
   if (size <= 64) return {64, 64};
-  if (!is_ampere) return {is_half && card.capability_minor == 0 ? 128 : 64, 64};
+  if (!is_ampere) return {is_half ? 128 : 64, 64};
   if (!is_half || size > 128) return {is_half || is_roomy ? 128 : 64, 64};
   if (card.capability_major == 8 && !is_roomy && size <= 96 && !call.drops) return {128, 64};
   return is_roomy ? Tile{128, 128} : Tile{64, 64};

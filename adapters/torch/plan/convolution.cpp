@@ -311,11 +311,19 @@ struct Group {
                  input.scalar_type());
   }
 
+  // One kernel starts from a tensor like its input, and resizes that.
+  Tensor make_output(Plan &plan) const {
+    const Layout layout(call.output_sizes(input, weight, 1), input.scalar_type());
+    if (backend != ConvBackend::SlowTranspose3d) return plan.temporary(layout);
+    const Tensor first = packed_like(plan, input);
+    return layout.storage_bytes > first.nbytes() ? plan.temporary(layout)
+                                                 : layout.on(first.storage());
+  }
+
   Tensor forward(Plan &plan, const Tensor &given_bias) const {
     const bool is_plain = backend == ConvBackend::Slow2d;
     Tensor bias = call.is_transposed ? Tensor() : contiguous(plan, given_bias);
-    Tensor output = backend == ConvBackend::SlowTranspose3d ? packed_like(plan, input) : Tensor();
-    output = empty(plan, call.output_sizes(input, weight, 1), input.scalar_type());
+    const Tensor output = make_output(plan);
     if (call.is_transposed) bias = contiguous(plan, given_bias);
     const Tensor unfolded = unfolds() || !is_plain ? columns(plan, output) : Tensor();
     const Tensor ones = call.is_transposed && bias.defined()

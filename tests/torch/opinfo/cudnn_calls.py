@@ -104,7 +104,8 @@ def recurrence(r):
 
     def work():
         given = pack_padded_sequence(steps, [4, 2, 2, 1], layer.batch_first) if is_packed else steps
-        with torch.autocast("cuda", cast_dtype, enabled=casts):
+        # The cache is emptied in the order of its tensors' addresses.
+        with torch.autocast("cuda", cast_dtype, enabled=casts, cache_enabled=False):
             output = layer(given)[0]
         return output.data if is_packed else output, [each.detach() for each in layer.parameters()]
 
