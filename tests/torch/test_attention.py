@@ -266,7 +266,7 @@ def test_no_square_matrix_takes_device_memory(dtype, p):
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         F.scaled_dot_product_attention(*tensors, dropout_p=p, is_causal=True).sum().backward()
-        assert torch.cuda.max_memory_allocated() - before < 6 * tensors[0].nbytes
+        assert torch.cuda.max_memory_allocated() - before < 1024 * 1024 * dtype.itemsize / 2
 
 
 def test_a_graph_replays_attention_with_fresh_dropout():
@@ -380,4 +380,4 @@ def test_the_encoder_s_fast_path_holds_no_square_matrix():
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     layer(x)
-    assert 3 * x.nbytes < torch.cuda.max_memory_allocated() - before < 10 * x.nbytes
+    assert 3 * x.nbytes < torch.cuda.max_memory_allocated() - before < 1024 * 1024 * 2

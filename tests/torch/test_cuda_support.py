@@ -7,7 +7,7 @@ import os
 import pytest
 import support_table
 import torch
-from support_table import INERT, REFUSED, find, row
+from support_table import INERT, REFUSED, WORKS, find, row
 from torch import accelerator, cuda
 from torch.backends import cudnn
 
@@ -654,11 +654,11 @@ def test_accelerator_generators(subject):
     "torch.backends.cudnn",
     "is_available version is_acceptable flags enabled benchmark benchmark_limit deterministic "
     "allow_tf32",
-    INERT,
-    "Reports cuDNN 9.10.2. The flags are kept and change no result.",
+    WORKS,
+    "`enabled` and `allow_tf32` act as on CUDA. The other flags are kept and change no result.",
 )
 def test_cudnn(recwarn):
-    assert cudnn.is_available() and cudnn.version() == 91002 and cudnn.enabled
+    assert cudnn.is_available() and cudnn.version() >= 91501 and cudnn.enabled
     assert cudnn.is_acceptable(torch.ones(1, device="cuda"))
     with cudnn.flags(True, benchmark=True, benchmark_limit=3, deterministic=True):
         assert cudnn.benchmark and cudnn.deterministic and cudnn.benchmark_limit == 3
@@ -671,7 +671,7 @@ def test_cudnn(recwarn):
     "torch.backends.cuda",
     "is_built matmul cufft_plan_cache preferred_blas_library preferred_linalg_library",
     INERT,
-    "The settings are kept and change no result; TF32 is never used.",
+    "Of the settings, only TF32's changes results.",
 )
 def test_backend_settings():
     backend = torch.backends.cuda

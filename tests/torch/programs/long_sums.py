@@ -188,7 +188,12 @@ def check_normalization():
             "batch in evaluation": functools.partial(batch, is_training=False),
         }.items():
             yield from in_each_format(f"{name} {shape}", function, shape, (4,), (4,))
-    yield "instance", lambda x, b: nn.instance_norm(x, bias=b), (2, 4, N), (4,)
+    yield (
+        "instance",
+        lambda x, b: nn.instance_norm(x, weight=torch.ones_like(b), bias=b),
+        (2, 4, N),
+        (4,),
+    )
     yield (
         "statistics",
         lambda x: [a.to(x.dtype) for a in torch.batch_norm_update_stats(x.detach(), None, None, 0)],
