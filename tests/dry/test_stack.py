@@ -3,12 +3,12 @@
 import importlib.util
 import json
 import re
-import sys
 
+import numpy
 import pytest
 
 from cuda_doubles import HAS_CUDA_BUILD
-from support import ROOT, execute, ferrule_command
+from support import ROOT, ferrule_command
 
 pytestmark = [
     pytest.mark.slow,
@@ -35,15 +35,32 @@ def describe(folder, width, hidden, layers, heads, key_heads, vocabulary):
     (folder / "config.json").write_text(json.dumps(LLAMA | shape))
 
 
+def write_weights(folder, width, hidden, layers, key_width, vocabulary):
+    """With NumPy, which spares an import of PyTorch."""
+    from safetensors.numpy import save_file
+
+    layer = {
+        **dict.fromkeys(["input_layernorm", "post_attention_layernorm"], (width,)),
+        **dict.fromkeys(["self_attn.q_proj", "self_attn.o_proj"], (width, width)),
+        **dict.fromkeys(["self_attn.k_proj", "self_attn.v_proj"], (key_width, width)),
+        **dict.fromkeys(["mlp.gate_proj", "mlp.up_proj"], (hidden, width)),
+        "mlp.down_proj": (width, hidden),
+    }
+    shapes = {f"model.layers.{i}.{name}": layer[name] for i in range(layers) for name in layer}
+    shapes |= dict.fromkeys(["model.embed_tokens", "lm_head"], (vocabulary, width))
+    draw = numpy.random.default_rng(0).normal
+    weights = {
+        f"{name}.weight": (draw(0, 0.02, shape) + (len(shape) == 1)).astype("float32")
+        for name, shape in (shapes | {"model.norm": (width,)}).items()
+    }
+    save_file(weights, folder / "model.safetensors")
+
+
 def test_qlora_learns_and_never_mentions_ferrule(tmp_path):
     assert "ferrule" not in SCRIPT.read_text().lower()
     describe(tmp_path, 128, 256, 2, 4, 2, 32)
-    make = (
-        "import transformers as hf; hf.set_seed(0); "
-        "hf.LlamaForCausalLM(hf.LlamaConfig.from_pretrained('.')).save_pretrained('tiny')"
-    )
-    execute(sys.executable, "-c", make, cwd=tmp_path)
-    settings = ("--model", "tiny", "--length", 24, "--steps", 12, "--learning-rate", 0.005)
+    write_weights(tmp_path, 128, 256, 2, 64, 32)
+    settings = ("--model", ".", "--length", 24, "--steps", 12, "--learning-rate", 0.005)
     done = ferrule_command("run", "--check", "races", SCRIPT, *settings, cwd=tmp_path)
     first, last = map(float, re.findall(r"st loss ([\d.]+)", done.stdout))
     assert 3 < first < 4 and last < 0.8 * first

@@ -288,6 +288,18 @@ def test_transformers_gets_the_results_of_its_own_attention():
     agree(got, model.cpu().double()(tokens.cpu(), attention_mask=mask.cpu()).logits[mask.cpu()])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"softcap": 3.0}], ids=["fused", "softcap"])
+def test_it_compiles_into_one_graph(options):
+    def attend(q):
+        return flash.flash_attn_varlen_func(q, q, q, starts, starts, 5, 5, causal=True, **options)
+
+    q, starts = random(8, HEADS, 16), ints([0, 3, 8])
+    outs = attend(q), torch.compile(attend, fullgraph=True, backend="aot_eager")(q)
+    assert_close(*outs)
+    assert_close(*(torch.autograd.grad(each.sum(), q) for each in outs), atol=4e-3, rtol=4e-3)
+
+
 PROBE = """
     import importlib.metadata, importlib.util, sys
     owners = importlib.metadata.packages_distributions().get("flash_attn")

@@ -16,20 +16,28 @@ if not IS_DRY:
     from ferrule.libraries.flash import unfused
 
 
+def _is_paged(sequences: Sequences | None) -> bool:
+    return sequences is not None and sequences.pages is not None
+
+
 def _is_unfused(sequences: Sequences | None, options: Options) -> bool:
-    is_paged = sequences is not None and sequences.pages is not None
-    return not IS_DRY and (is_paged or options.softcap > 0 or options.slopes is not None)
+    changes_scores = options.softcap > 0 or options.slopes is not None
+    return not IS_DRY and (changes_scores or _is_paged(sequences))
 
 
 def _most_keys(k: Tensor, sequences: Sequences | None) -> int:
     return int(k.shape[1]) if sequences is None else sequences.most_keys
 
 
+def _with_dense_rows(*tensors: Tensor) -> list[Tensor]:
+    return [each if each.stride(-1) == 1 else each.contiguous() for each in tensors]
+
+
 def _fused_arguments(
     q: Tensor, k: Tensor, sequences: Sequences | None, options: Options
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     lengths = (None, None, q.shape[1], k.shape[1]) if sequences is None else sequences[:4]
-    left, right = (None if side < 0 else side for side in (options.left, options.right))
+    left, right = [None if side < 0 else side for side in (options.left, options.right)]
     keywords = {"scale": options.scale, "window_size_left": left, "window_size_right": right}
     return (*lengths, options.dropout_p, options.is_causal), keywords
 
@@ -39,13 +47,13 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output, its logsumexp and the state of dropout. The head size is a multiple of 8."""
     options = options.within(_most_keys(k, sequences))
-    q, k, v = (each if each.stride(-1) == 1 else each.contiguous() for each in (q, k, v))
+    q, k, v = _with_dense_rows(q, k, v)
     if _is_unfused(sequences, options):
         return unfused.forward(q, k, v, sequences, options)
     if sequences is not None and sequences.pages is not None:
         # A dry run needs only as many keys as would be read.
         count = len(sequences.pages) * sequences.most_keys
-        k, v = (each[0, :1].expand(count, -1, -1) for each in (k, v))
+        k, v = [each[0, :1].expand(count, -1, -1) for each in (k, v)]
     arguments, keywords = _fused_arguments(q, k, sequences, options)
     key_counts = None if sequences is None else sequences.key_counts
     out, logsumexp, state, _, _ = torch.ops.aten._flash_attention_forward.default(
@@ -66,9 +74,7 @@ def backward(
     """The gradients of q, k and v, given the `results` of `forward`."""
     options = options.within(_most_keys(k, sequences))
     out, logsumexp, state = results
-    grad, q, k, v, out = (
-        each if each.stride(-1) == 1 else each.contiguous() for each in (grad, q, k, v, out)
-    )
+    grad, q, k, v, out = _with_dense_rows(grad, q, k, v, out)
     if state is None:
         if options.dropout_p:
             raise RuntimeError("dropout needs the rng_state that the forward pass returned")
@@ -96,7 +102,7 @@ class _Attention(torch.autograd.Function):
     def backward(context: Any, grad: Tensor, unused: Tensor) -> Any:
         q, k, v, out, logsumexp, state = context.saved_tensors
         sequences = context.sequences
-        if sequences is not None and sequences.pages is not None:
+        if _is_paged(sequences):
             raise RuntimeError("FlashAttention has no backward pass for a paged KV cache")
         grads = backward(grad, q, k, v, (out, logsumexp, state), sequences, context.options)
         return *grads, None, None
@@ -108,9 +114,10 @@ def attend(
     """The output, which has a gradient, and its logsumexp, for any head size."""
     size = q.shape[-1]
     if size % 8:
-        q, k, v = (torch.nn.functional.pad(each, (0, -size % 8)) for each in (q, k, v))
-    if _is_unfused(sequences, options) or (sequences is not None and sequences.pages is not None):
-        out, logsumexp = _Attention.apply(q, k, v, sequences, options)
+        q, k, v = [torch.nn.functional.pad(each, (0, -size % 8)) for each in (q, k, v)]
+    if _is_unfused(sequences, options) or _is_paged(sequences):
+        # `torch.compile` would not take one tensor twice.
+        out, logsumexp = _Attention.apply(q, k.view_as(k), v.view_as(v), sequences, options)
     else:
         out, logsumexp, _ = forward(q, k, v, sequences, options)
     return out[..., :size] if size % 8 else out, logsumexp

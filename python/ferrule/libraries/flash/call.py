@@ -18,7 +18,7 @@ class Options(NamedTuple):
 
     def within(self, key_count: int) -> "Options":
         """With causality as a window, and -1 for a side that reaches every key."""
-        left, right = (-1 if side >= key_count else side for side in (self.left, self.right))
+        left, right = [-1 if side >= key_count else side for side in (self.left, self.right)]
         return self._replace(left=max(left, -1), right=0 if self.is_causal else max(right, -1))
 
 
