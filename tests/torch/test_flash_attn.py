@@ -266,6 +266,7 @@ def test_the_rotary_embedding(is_interleaved):
         ),
         rotary.apply_rotary_emb_torch(x, *(each[4:] for each in waves), is_interleaved),
         module(torch.stack([x] * 3, 2), seqlen_offset=4)[:, :, 1],
+        module(x * 1, torch.stack([x] * 2, 2), seqlen_offset=4)[0],
     ):
         (wide,) = exact(x)
         wanted = torch.stack([turned(each, angles[4:], is_interleaved) for each in wide])

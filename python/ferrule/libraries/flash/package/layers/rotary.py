@@ -120,7 +120,9 @@ class RotaryEmbedding(torch.nn.Module):
         self.register_buffer("scale", scale, persistent=False)
         self._seq_len_cached = 0
         self._cos_cached: Any = None
-        self._sin_cached = self._cos_k_cached = self._sin_k_cached = self._cos_cached
+        self._sin_cached: Any = None
+        self._cos_k_cached: Any = None
+        self._sin_k_cached: Any = None
 
     def _fractions(self, device: Any) -> Tensor:
         return torch.arange(0, self.dim, 2, dtype=torch.float32, device=device) / self.dim
@@ -157,12 +159,12 @@ class RotaryEmbedding(torch.nn.Module):
             max_seqlen = qkv.shape[1] + seqlen_offset
         if max_seqlen is not None:
             self._update_cos_sin_cache(max_seqlen, qkv.device, qkv.dtype)
-        of_queries: Any = (self._cos_cached, self._sin_cached)
-        of_keys: Any = (
-            of_queries if self.scale is None else (self._cos_k_cached, self._sin_k_cached)
-        )
-        how: Any = {"interleaved": self.interleaved, "seqlen_offsets": seqlen_offset}
+        cos, sin = cos_k, sin_k = self._cos_cached, self._sin_cached
+        if self.scale_base is not None:
+            cos_k, sin_k = self._cos_k_cached, self._sin_k_cached
         if kv is None:
-            return apply_rotary_emb_qkv_(qkv, *of_queries, *of_keys, **how, num_heads_q=num_heads_q)
-        q = _turn_heads(qkv, [(slice(None), *of_queries)], self.interleaved, seqlen_offset)
-        return q, apply_rotary_emb_kv_(kv, *of_keys, **how)
+            return apply_rotary_emb_qkv_(
+                qkv, cos, sin, cos_k, sin_k, self.interleaved, seqlen_offset, num_heads_q
+            )
+        q = _turn_heads(qkv, [(slice(None), cos, sin)], self.interleaved, seqlen_offset)
+        return q, apply_rotary_emb_kv_(kv, cos_k, sin_k, self.interleaved, seqlen_offset)
