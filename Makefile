@@ -118,6 +118,7 @@ bench: $(VENV)/has-tools $(VENV)/has-test $(VENV)/has-ferrule $(CUDA_VENV)/has-c
 	$(BIN)/python bench/host_kernels.py
 	$(BIN)/python bench/import_time.py
 	$(BIN)/python bench/time_kernels.py
+	$(CUDA_VENV)/bin/ferrule run bench/triton_kernels.py
 	$(CUDA_VENV)/bin/python bench/dry_run.py
 	$(CUDA_VENV)/bin/python bench/time_jobs.py
 	FERRULE_CUDA_PYTHON=$(abspath $(CUDA_VENV))/bin/python $(BIN)/python bench/allocator/run.py

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+import drivers
 from support import ROOT, ferrule_command
 
 triton = pytest.importorskip("triton", reason="Triton is not installed")
@@ -278,6 +279,12 @@ def test_inside_torch_compile():
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, wanted)))
 
 
+def test_pytorch_knows_that_triton_works():
+    from torch.utils._triton import has_triton
+
+    assert has_triton()
+
+
 def run_with_models(tmp_path, code, *flags, **options):
     program = tmp_path / "program.py"
     start = f"import sys, torch; sys.path.append({str(ROOT / 'tests')!r})\n"
@@ -302,3 +309,21 @@ def test_the_race_check_knows_what_a_launch_reads_and_writes(tmp_path):
     )
     assert done.returncode and "ferrule::launch" in done.stderr
     assert "aten::neg" in done.stderr and "aten::sum" not in done.stderr
+
+
+@pytest.mark.slow
+def test_memory_that_the_host_cannot_address(tmp_path):
+    done = run_with_models(
+        tmp_path,
+        """
+        import ferrule
+        x = torch.randn(3, 2500).bfloat16()
+        rows = x.cuda()
+        models._add[(3,)](rows[0], rows[1], rows[1], 2000, 1024)
+        x[1, :2000] += x[0, :2000]
+        assert torch.equal(rows.cpu(), x)
+        print(ferrule._core.fallbacks())
+        """,
+        env=drivers.example(),
+    )
+    assert "ferrule::launch" in done.stdout

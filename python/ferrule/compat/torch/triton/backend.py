@@ -1,8 +1,9 @@
 """Triton's own front end and lowering, as far as they decide what a kernel does and what it needs
 of the card. The last stage is C in place of a cubin."""
 
-import inspect
+import hashlib
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 from triton._C.libtriton import ir, nvidia, passes
@@ -44,7 +45,8 @@ def _allocate(module: Any, metadata: dict[str, Any], options: Any, capability: i
     """The first passes of `make_llir`, which place a kernel's blocks in the card's memories."""
     manager = ir.pass_manager(module.context)
     passes.ttgpuir.add_combine_tensor_select_and_if(manager)
-    takes_flag = "bool" in inspect.getdoc(passes.ttgpuir.add_allocate_warp_groups)
+    # Later releases ask whether a sanitizer is on. Only the docstring gives the signature.
+    takes_flag = "bool" in passes.ttgpuir.add_allocate_warp_groups.__doc__
     passes.ttgpuir.add_allocate_warp_groups(manager, *[False] * takes_flag)
     passes.convert.add_scf_to_cf(manager)
     passes.gluon.add_inliner(manager)
@@ -101,7 +103,7 @@ class Backend(compiler.CUDABackend):
         stages["c"] = write_c
 
 
-class Assembly(AsmDict):
+class _Assembly(AsmDict):
     """A kernel's `asm`. The code for the card is slow to make, so that waits until it is read."""
 
     def __init__(self, stored: dict[str, Any], metadata: Any) -> None:
@@ -122,3 +124,15 @@ class Assembly(AsmDict):
         for name in _CARD_STAGES:
             self[name] = code = stages[name](code, self._metadata)
         return self[key]
+
+
+def create_kernel(original: Callable[..., None], kernel: Any, *args: Any, **kwargs: Any) -> None:
+    original(kernel, *args, **kwargs)
+    if hasattr(kernel.metadata, "ferrule_parameters"):
+        kernel.asm = _Assembly(kernel.asm, kernel.metadata)
+
+
+def hash_with_file(original: Callable[[Any], str], source: Any) -> str:
+    """A fault names the kernel's file, so the same source elsewhere is another kernel."""
+    file = source.fn.fn.__code__.co_filename
+    return hashlib.sha256(f"{original(source)} {file!a}".encode()).hexdigest()
