@@ -79,10 +79,13 @@ tt_region tt_locate(tt_program *program, const tt_access *access, uint64_t addre
 }
 
 FE_INLINE bool is_run(const uint64_t *addresses, size_t item_bytes) {
-  uint64_t differences = 0;
-#pragma GCC unroll 1
-  for (size_t i = 0; i < RUN; i++) differences |= (addresses[i] - i * item_bytes) ^ addresses[0];
-  return !differences;
+  typedef uint64_t pair __attribute__((vector_size(16), aligned(8), may_alias));
+  pair expected = {addresses[0], addresses[0] + item_bytes}, differences = {0, 0};
+#pragma GCC unroll 8
+  for (size_t i = 0; i < RUN / 2; i++, expected += 2 * item_bytes) {
+    differences |= ((const pair *)addresses)[i] ^ expected;
+  }
+  return !(differences[0] | differences[1]);
 }
 
 FE_INLINE void move(char *items, uint64_t address, size_t size_bytes, bool is_store) {

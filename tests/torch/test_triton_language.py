@@ -3,12 +3,15 @@
 # Triton has no starred expressions.
 # ruff: noqa: RUF005
 
+import contextvars
 import inspect
 import math
 import re
 
 import pytest
 import torch
+
+from support import ROOT, execute
 
 triton = pytest.importorskip("triton", reason="Triton is not installed")
 
@@ -115,7 +118,6 @@ def test_narrowing():
 
 @pytest.fixture
 def hopper(monkeypatch):
-    """Triton fixes a function's target at its first launch."""
     monkeypatch.setenv("TRITON_OVERRIDE_ARCH", "sm90")
 
 
@@ -202,13 +204,30 @@ def test_libdevice(dtype):
     check(function, [x.to(dtype), p.to(dtype)], wanted, rtol=40 * torch.finfo(dtype).eps)
 
 
-def test_all_of_libdevice_is_known():
+def test_all_of_libdevice_compiles():
     from triton.language.extra.cuda import libdevice as nvidias
 
-    from ferrule.triton import libdevice as ours
+    from ferrule.triton import arithmetic, elements, ir
 
-    symbols = set(re.findall(r'"(__nv_\w+)"', inspect.getsource(nvidias)))
-    assert len(symbols) > 300 and all(map(ours.formula, symbols))
+    def values(text):
+        kinds = re.findall(r'"(fp|u?int)(\d+)"', text)
+        return [ir.Value("", ir.Type(("f" if k == "fp" else "i") + bits)) for k, bits in kinds]
+
+    source = re.sub(r"\s", "", inspect.getsource(nvidias))
+    rows = re.findall(r'\(((?:core.dtype\("\w+"\),?)+)\):\("(\w+)",(.*?)\)', source)
+    assert {row[1] for row in rows} == set(re.findall(r'"(__nv_\w+)"', source)) and len(rows) > 300
+    lines = ['#include "libdevice.h"']
+    for number, (takes, symbol, gives) in enumerate(rows):
+        op = ir.Op("tt.extern_elementwise", [], [], {"symbol": symbol}, values(gives))
+        op.operands = values(takes)
+        kinds = [elements.c_type(value.type.element) for value in op.operands]
+        names = list("abcd"[: len(kinds)])
+        parameters = ", ".join(f"const {k} {n}" for k, n in zip(kinds, names, strict=True))
+        lines.append(
+            f"double f{number}({parameters}) {{ return {arithmetic.expression(op, names)}; }}"
+        )
+    flags = ("-D_GNU_SOURCE", "-Iadapters/triton/include", "-Isrc", "-Werror", "-Wunused-parameter")
+    execute("cc", *flags, "-fsyntax-only", "-xc", "-", input="\n".join(lines), cwd=ROOT)
 
 
 def test_random_numbers_are_philoxs():
@@ -312,12 +331,19 @@ def test_products():
     @triton.jit
     def function(a, b):
         whole = tl.dot((a * 20).to(tl.int8), (b * 20).to(tl.int8))
-        narrow = tl.dot(a.to(tl.float16), b.to(tl.float16), out_dtype=tl.float16)
-        return tl.dot(a, b, input_precision="ieee"), tl.dot(a, b), whole, narrow - narrow
+        narrow = tl.dot(
+            tl.floor(a).to(tl.float16), tl.floor(b).to(tl.float16), out_dtype=tl.float16
+        )
+        return tl.dot(a, b, input_precision="ieee"), tl.dot(a, b), whole, narrow
 
     a, b = pair = torch.randn(2, 2, 32, 32)
     cut = (pair.view(torch.int32) & -(2**13)).view(torch.float32)
-    wanted = [a @ b, cut[0] @ cut[1], (a * 20).int() @ (b * 20).int(), torch.zeros_like(a).half()]
+    wanted = [
+        a @ b,
+        cut[0] @ cut[1],
+        (a * 20).int() @ (b * 20).int(),
+        (a.floor() @ b.floor()).half(),
+    ]
     check(function, pair, wanted, atol=2e-5)
 
 
@@ -365,6 +391,20 @@ def test_atomics(dtype):
     assert halves.item() == 4 and tickets.tolist() == [8] + [1] * 8
 
 
+@pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="this Triton cannot poll")
+def test_polling():
+    @triton.jit
+    def kernel(turn, order):
+        own = 3 - tl.program_id(0)
+        tl.atomic_poll(turn, own)
+        tl.store(order + tl.atomic_load(turn), tl.program_id(0))
+        tl.atomic_store(turn, own + 1)
+
+    turn, order = (torch.zeros(n, dtype=torch.int32, device="cuda") for n in (1, 4))
+    kernel[(4,)](turn, order)
+    assert order.tolist() == [3, 2, 1, 0]
+
+
 @pytest.mark.parametrize("arch", ["sm80", pytest.param("sm90", marks=slow)])
 def test_tensor_descriptors(arch, monkeypatch):
     @triton.jit
@@ -376,11 +416,12 @@ def test_tensor_descriptors(arch, monkeypatch):
     monkeypatch.setenv("TRITON_OVERRIDE_ARCH", arch)
     source, target = torch.randn(18, 24, device="cuda"), torch.zeros(24, 20, device="cuda")
     described = TensorDescriptor.from_tensor(source, [16, 16])
+    context = contextvars.Context()  # It holds Triton's allocator.
     if arch == "sm90":
         with pytest.raises(RuntimeError, match="no allocator was set"):
-            kernel[(2, 2)](described, target)
-        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
-    kernel[(2, 2)](described, target)
+            context.run(kernel[(2, 2)], described, target)
+        context.run(triton.set_allocator, lambda size, *_: torch.empty(size, device="cuda"))
+    context.run(kernel[(2, 2)], described, target)
     assert torch.equal(target, torch.nn.functional.pad(source.T, (0, 2)) + 1)
 
 

@@ -62,15 +62,8 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    [
-        torch.bfloat16,
-        pytest.param(torch.float16, marks=pytest.mark.slow),
-        pytest.param(torch.float32, marks=pytest.mark.slow),
-    ],
-    ids=str,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 @pytest.mark.parametrize("name", LAYERS)
 def test_forward_and_backward(name, dtype):
     shapes, trained, *functions = LAYERS[name]
