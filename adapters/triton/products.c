@@ -56,7 +56,8 @@ FE_FOR_AVX512 static DEFINE_TILED_PRODUCT(multiply_by_16, 16);
 void tt_dot_f32(tt_product shape, const float *left, const float *right, const float *addend,
                 float *out_sums) {
   const size_t most_lanes = shape.rows < TILE_ROWS ? 0 : shape.columns / TILE_VECTORS;
-  __typeof__(multiply_plainly) *multiply = most_lanes >= 4 ? multiply_by_4 : multiply_plainly;
+  void (*multiply)(tt_product, const float *, const float *, const float *, float *) =
+      most_lanes >= 4 ? multiply_by_4 : multiply_plainly;
 #ifdef __x86_64__
   if (most_lanes >= 8 && fe_isa_best() >= FE_ISA_AVX2) multiply = multiply_by_8;
   if (most_lanes >= 16 && fe_isa_best() == FE_ISA_AVX512) multiply = multiply_by_16;

@@ -304,7 +304,7 @@ def test_control_flow():
         count, trail = tl.max(a), tl.zeros_like(a)
         for i in range(count, 0, -2):
             a, b = b, a + b
-            for _ in range(i):
+            for _ in tl.range(i, loop_unroll_factor=2):
                 if i % 3 == 0:
                     trail += a
                 else:

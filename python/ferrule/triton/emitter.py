@@ -36,6 +36,13 @@ class Emitter:
         self.bind(values, [self.out.variable(value.type) for value in values])
         return self.all_held(values)
 
+    def widen(self, value: ir.Value, wide: str) -> Held:
+        held, (element, shape) = self._held[value], value.type
+        if element == wide:
+            return held
+        convert = elements.widened if elements.is_float(element) else elements.signed
+        return self.out.map(ir.Type(wide, shape), [held], lambda x: convert(element, x[0]))
+
     def text(self, text: str) -> str:
         """Users' words stay out of the body, which is searched for the names of arrays."""
         name = self.out.name("text")

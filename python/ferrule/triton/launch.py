@@ -44,12 +44,10 @@ def launch(
     kernel: int, grid: Sequence[int], device: int, parameters: list[str], arguments: list[Any]
 ) -> None:
     """On the device's current stream. `parameters` are those of the kernel's translation."""
-    written: list[Any] = []
-    read: list[Any] = []
+    tensors: list[tuple[str, list[int], Any]] = []
     pointers: list[list[int]] = []
     integers: list[int] = []
     reals: list[float] = []
-    read_only = []
     for position, (kind, argument) in enumerate(zip(parameters, arguments, strict=True)):
         if kind == "integer":
             integers.append(_as_int64(argument))
@@ -64,14 +62,14 @@ def launch(
         offset_bytes = int(argument.storage_offset()) * argument.element_size()
         row[2:] = (offset_bytes, argument.untyped_storage().nbytes()) if address else (0, 0)
         if address and not argument.is_cpu:
-            if "r" in kind:
-                read_only += [] if "w" in kind else [(row, len(read))]
-                read.append(argument)
-            if "w" in kind:
-                row[0] = len(written)
-                written.append(argument)
-    for row, place in read_only:
-        row[0] = len(written) + place
+            tensors.append((kind, row, argument))
+    buffers: list[Any] = []
+    for use in "wr":
+        written_count = len(buffers)
+        for kind, row, tensor in tensors:
+            if use in kind:
+                row[0] = len(buffers)
+                buffers.append(tensor)
 
     if max(grid) > _MOST_PROGRAMS[0]:
         raise OverflowError("signed integer is greater than maximum")
@@ -79,9 +77,9 @@ def launch(
         return
     if not all(0 < size <= most for size, most in zip(grid, _MOST_PROGRAMS, strict=True)):
         raise RuntimeError("Triton Error [CUDA]: invalid argument")
-    if not written and not read:
-        read.append(torch.empty(0, device=device))  # An op finds its device by its tensors.
+    if not buffers:
+        buffers.append(torch.empty(0, device=device))  # An op finds its device by its tensors.
     is_captured = torch.cuda.is_current_stream_capturing()
     request = [kernel, device, torch.get_num_threads(), int(is_captured), *grid]
     request += [number for row in pointers for number in row] + integers
-    calls.launch_entry(written, read, request, reals, _ENTRY)
+    calls.launch_entry(buffers[:written_count], buffers[written_count:], request, reals, _ENTRY)

@@ -91,9 +91,7 @@ def _print(emitter: Emitter, op: ir.Op) -> None:
         elif elements.is_float(element):
             conversion = "f"
             if element != "f64":
-                held = out.map(
-                    ir.Type("f32", shape), [held], lambda x, e=element: elements.widened(e, *x)
-                )
+                held = emitter.widen(value, "f32")
         else:
             conversion = "i" if op.attributes["isSigned"][position] else "u"
         label = emitter.text(prefix + (f"(operand {position}) " if len(op.operands) > 1 else ""))

@@ -10,26 +10,11 @@ _TF32 = 0  # Of Triton's input precisions. The others are taken as exact.
 _E2M1 = 4  # Of the formats of `tl.dot_scaled`. Two share a byte.
 
 
-def _widen(emitter: Emitter, value: ir.Value, wide: str, is_tf32: bool = False) -> Held:
-    held, element = emitter.held(value), value.type.element
-    if element == wide and not is_tf32:
-        return held
-
-    def formula(operands: list[str]) -> str:
-        if is_tf32:
-            return f"tt_to_tf32({operands[0]})"
-        return (elements.widened if elements.is_float(element) else elements.signed)(
-            element, *operands
-        )
-
-    return emitter.out.map(ir.Type(wide, value.type.shape), [held], formula)
-
-
 def _multiply(emitter: Emitter, op: ir.Op, left: Held, right: Held, depth: int, wide: str) -> None:
     out, (result,) = emitter.out, op.results
     *batch_sizes, rows, columns = result.type.shape
     batches = math.prod(batch_sizes)
-    addend = _widen(emitter, op.operands[2], wide)
+    addend = emitter.widen(op.operands[2], wide)
     arrays = [
         out.array(left, batches * rows * depth),
         out.array(right, batches * depth * columns),
@@ -54,7 +39,12 @@ def _dot(emitter: Emitter, op: ir.Op) -> None:
         and op.attributes["inputPrecision"] == _TF32
         and emitter.capability >= 80
     )
-    left, right = (_widen(emitter, factor, wide, is_tf32) for factor in op.operands[:2])
+    left, right = (
+        emitter.out.map(factor.type, [emitter.held(factor)], lambda x: f"tt_to_tf32({x[0]})")
+        if is_tf32
+        else emitter.widen(factor, wide)
+        for factor in op.operands[:2]
+    )
     _multiply(emitter, op, left, right, kind.shape[-1], wide)
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+# The modules of ops add their handlers to the emitter's.
 from ferrule.triton import block_ops, elements, ir, memory_ops, product_ops, ptx  # noqa: F401
 from ferrule.triton.emitter import Emitter
 from ferrule.triton.writer import quoted
