@@ -45,7 +45,12 @@ SLOW = [
 QUICK_ON_BOTH_BUILDS = [
     f"torch/test_{name}.py"
     for name in ("compat", "cuda_support", "graphs", "memory", "other_libraries", "releases")
-] + ["torch/test_adapter_compat.py", "torch/test_bitsandbytes.py", "torch/test_plans.py"]
+] + [
+    "torch/test_adapter_compat.py",
+    "torch/test_bitsandbytes.py",
+    "torch/test_plans.py",
+    "torch/test_triton",
+]
 # A worker takes a file at a time, so the longest go first, or one worker would end alone.
 LONGEST = ["conform/", "torch/test_opinfo.py", "dry/", "docs/"]
 
