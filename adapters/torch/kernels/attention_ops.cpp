@@ -37,7 +37,12 @@ class AttentionCall {
   }
 
   // The "_scaled_dot_product_" ops put heads before positions, and the lower ones after.
-  bool is_low_level() const { return !schema_.name().starts_with("aten::_scaled"); }
+  // cuDNN's lower ones differ only for packed sequences.
+  bool is_low_level() const {
+    return schema_.name().starts_with("aten::_cudnn")
+               ? tensor("cum_seq_q").defined()
+               : !schema_.name().starts_with("aten::_scaled");
+  }
 
   at::Tensor heads_first(std::string_view name) const {
     const at::Tensor given = tensor(name);
@@ -97,7 +102,7 @@ Attention read_attention(const AttentionCall &call) {
                 "Input tensor must have contiguous last dimension");
   }
   attention.scale = call["scale"].toOptional<double>().value_or(1 / std::sqrt(query.size(3)));
-  attention.dropout_p = call["dropout_p"].toDouble();
+  attention.dropout_p = call["dropout_p"].toOptional<double>().value_or(0);
   TORCH_CHECK(attention.dropout_p >= 0 && attention.dropout_p <= 1,
               "dropout probability has to be between 0 and 1, but got ", attention.dropout_p);
   if (call["return_debug_mask"] == c10::IValue(true)) {
@@ -371,11 +376,34 @@ Attention read_cudnn(const AttentionCall &call) {
   TORCH_CHECK(dtype == at::kHalf || dtype == at::kBFloat16,
               "cuDNN attention only supports float16 and bfloat16, got ", dtype);
   if (call["is_causal"].toBool()) attention.window.right = 0;
+  const at::Tensor used_keys = call.tensor("seqused_k");
+  TORCH_CHECK(call.is_low_level() || !used_keys.defined(),
+              "cuDNN attention only supports seqused_k/block_table in the varlen path.");
+  if (call.is_low_level()) {
+    read_sequences(attention, call.tensor("cum_seq_q"), call.tensor("cum_seq_k"), used_keys);
+    attention.window.is_bottom_right = used_keys.defined();
+  }
   if (const at::Tensor bias = call.tensor("attn_bias"); bias.defined()) {
+    TORCH_CHECK(!attention.sequences,
+                "attn_bias not yet supported with cuDNN Attention and NestedTensor");
     attention.bias = bias.expand(score_sizes(attention));
   }
   start_dropout(call, attention);
   return attention;
+}
+
+void finish_packed_cudnn(AttentionCall &call, const Attention &attention,
+                         const Attended &attended) {
+  const at::Tensor logsumexp = attended.logsumexp.contiguous().squeeze(0);
+  if (call.tensor("out").defined()) {
+    call.heads_first("out").copy_(attended.output);
+    return call.finish({logsumexp});
+  }
+  call.finish({call.as_given(laid_out_by_position(attended.output, attention.query.scalar_type())),
+               call["compute_log_sumexp"].toBool() ? logsumexp : at::Tensor(), at::Tensor(),
+               at::Tensor(), call["max_q"], call["max_k"],
+               state_tensor({}, at::kLong, {attention.dropout_start.seed}),
+               state_tensor({}, at::kLong, {attention.dropout_start.offset}), at::Tensor()});
 }
 
 void cudnn_forward(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
@@ -383,6 +411,7 @@ void cudnn_forward(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
   const Attention attention = read_cudnn(call);
   const at::Tensor &query = attention.query;
   const Attended attended = attend(attention);
+  if (attention.sequences) return finish_packed_cudnn(call, attention, attended);
   const at::Tensor model =
       query.size(3) == attention.value.size(3)
           ? query
@@ -405,7 +434,9 @@ void cudnn_backward(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
   const at::Tensor logsumexp = call.tensor("logsumexp");
   TORCH_CHECK(logsumexp.defined(), "cuDNN attention kept no logsumexp for its backward pass");
   finish_like_inputs(call, differentiate(call, read_cudnn(call),
-                                         logsumexp.dim() == 4 ? logsumexp.squeeze(3) : logsumexp));
+                                         logsumexp.dim() == 4   ? logsumexp.squeeze(3)
+                                         : logsumexp.dim() == 2 ? logsumexp.unsqueeze(0)
+                                                                : logsumexp));
 }
 
 template <auto kernel>
@@ -428,8 +459,11 @@ const KernelSet attention_kernels([](Registrar &add) {
   add_attention<efficient_backward>(
       add, 0,
       {"_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward"});
-  add_attention<cudnn_forward>(add, kOneDevice, {"_scaled_dot_product_cudnn_attention"});
-  add_attention<cudnn_backward>(add, 0, {"_scaled_dot_product_cudnn_attention_backward"});
+  add_attention<cudnn_forward>(add, kOneDevice,
+                               {"_scaled_dot_product_cudnn_attention", "_cudnn_attention_forward",
+                                "_cudnn_attention_forward_no_dropout_inplace"});
+  add_attention<cudnn_backward>(
+      add, 0, {"_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward"});
 });
 
 }  // namespace

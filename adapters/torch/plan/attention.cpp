@@ -20,7 +20,9 @@ class Call {
   Call(Arguments arguments, const Plan &plan)
       : arguments_(arguments),
         plan_(plan),
-        is_low_level(!plan.op.handle.schema().name().starts_with("aten::_scaled")),
+        is_low_level(plan.op.handle.schema().name().starts_with("aten::_cudnn")
+                         ? is_given((*this)["cum_seq_q"])
+                         : !plan.op.handle.schema().name().starts_with("aten::_scaled")),
         query(tensor("query")),
         key(tensor("key")),
         value(tensor("value")),
@@ -275,8 +277,10 @@ const RuleSet rules({
      {.allocate = efficient::forward, .settings = capturing}},
     {{"_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward"},
      {.allocate = efficient::backward, .settings = determinism}},
-    {{"_scaled_dot_product_cudnn_attention"}, {.allocate = cudnn::forward}},
-    {{"_scaled_dot_product_cudnn_attention_backward"}, {.allocate = cudnn::backward}},
+    {{"_scaled_dot_product_cudnn_attention", "_cudnn_attention_forward"},
+     {.allocate = cudnn::forward}},
+    {{"_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward"},
+     {.allocate = cudnn::backward}},
 });
 
 }  // namespace

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention.varlen import varlen_attn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
@@ -198,6 +199,22 @@ def other_layers_match_the_cpus():
     )
 
 
+def packed_attention_matches_each_sequences():
+    """From some release on, `varlen_attn` takes cuDNN's ops on this card."""
+    given = [each.half().cuda().requires_grad_() for each in torch.randn(3, 200, 2, 16)]
+    starts = torch.tensor([0, 60, 200], dtype=torch.int32, device="cuda")
+    ours = varlen_attn(*given, starts, starts, 140, 140)
+    exact = [each.detach().cpu().double().requires_grad_() for each in given]
+    parts = zip(*(each.transpose(0, 1).split([60, 140], 1) for each in exact), strict=True)
+    wanted = torch.cat([F.scaled_dot_product_attention(*each) for each in parts], 1).transpose(0, 1)
+    near(ours, wanted, 2e-3)
+    slopes = [torch.autograd.grad(y.square().sum(), x) for y, x in ((ours, given), (wanted, exact))]
+    for got, slope in zip(*slopes, strict=True):
+        near(got, slope, 5e-3)
+    query = given[0][None].transpose(1, 2)
+    assert "Cudnn" in F.scaled_dot_product_attention(query, query, query).grad_fn.name()
+
+
 torch.manual_seed(0)
 products_round_when_asked()
 convolutions_round_by_default()
@@ -206,4 +223,4 @@ recurrent_dropout_has_its_own_state()
 recurrent_layers_are_captured()
 scattered_weights_warn_and_give_the_same()
 other_layers_match_the_cpus()
-print("done")
+packed_attention_matches_each_sequences()

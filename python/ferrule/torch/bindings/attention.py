@@ -46,5 +46,6 @@ BINDINGS = {
     "_can_use_flash_attention": _can_use_flash_attention,
     "_can_use_mem_efficient_attention": _can_use_mem_efficient_attention,
     "_can_use_cudnn_attention": _can_use_cudnn_attention,
+    "_is_cudnn_attention_decode_disabled": lambda: False,
     "_is_flash_attention_available": _is_flash_attention_available,
 }
