@@ -30,7 +30,15 @@ class Registrar {
   // Gives an op's out= form a kernel that calls the `functional` form and copies its results.
   void out_form(const char *name, const char *functional);
 
+  // As `host`, for an op and its out= form. The copy into out= takes none of the device's memory.
+  template <typename Function>
+  void host_with_out(const char *name, const char *out_name, Function function) {
+    host(name, function);
+    add_host_out_form(out_name, c10::KernelFunction::makeFromUnboxedFunction(function));
+  }
+
   void add_device_kernel(const char *name, c10::DispatchKey key, c10::KernelFunction kernel);
+  void add_host_out_form(const char *name, c10::KernelFunction functional);
 
   // Without a `substitute`, whatever the op would run on the CPU.
   void add_host_kernel(const char *name, c10::DispatchKey key, uint32_t traits,

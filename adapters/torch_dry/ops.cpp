@@ -196,6 +196,8 @@ void Call::set_rules() {
 // Gives its results and then `written_`, or nothing if they cannot be known.
 std::vector<c10::IValue> Call::compute() {
   if (certainty_ == FE_UNKNOWN || !op_.handle) return {};
+  // The CPU's kernel crashes on rows that CUDA's takes: it loads whole, aligned vectors.
+  if (op_.name == "aten::_weight_int8pack_mm") return {};
   const c10::OperatorHandle handle = *op_.handle;
   torch::jit::Stack stack;
   for (size_t i = 0; i < arguments_.size(); i++) {

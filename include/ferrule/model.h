@@ -104,6 +104,26 @@ typedef struct fe_model_primitive {
 FE_API uint64_t fe_model_primitive_bytes(const fe_device_info *card,
                                          const fe_model_primitive *primitive);
 
+typedef enum fe_scaling {
+  FE_SCALING_TENSOR, /* One factor, or none. */
+  FE_SCALING_ROWS,
+  FE_SCALING_BLOCKS,      /* Of 128 elements, or 128 by 128. */
+  FE_SCALING_MICROBLOCKS, /* Of 16 or 32. */
+} fe_scaling;
+
+/* A product of matrices whose elements have 8 bits or fewer. */
+typedef struct fe_model_narrow_product {
+  uint64_t offsets_bytes; /* The bitwise or of the matrices' addresses and leading dimensions. */
+  fe_scaling scaling;
+  bool is_integer;
+  bool lies_along_depth;      /* The left factor lies by rows, and the right by columns. */
+  uint32_t result_float_bits; /* 0 if the result's elements are not floats. */
+} fe_model_narrow_product;
+
+/* Why cuBLASLt's manual rules the product out on this card. Null if it does not. */
+FE_API const char *fe_model_narrow_product_refusal(const fe_device_info *card,
+                                                   const fe_model_narrow_product *product);
+
 FE_END_C
 
 #endif

@@ -12,7 +12,7 @@ DESCRIPTOR(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy, char
 IGNORED(cublasLtMatmulPreferenceSetAttribute)
 
 typedef struct settings {
-  int32_t compute, scale_type, pointer_mode, a_op, b_op, epilogue;
+  int32_t compute, scale_type, pointer_mode, a_op, b_op, epilogue, a_scale_mode;
 } settings;
 
 typedef struct layout {
@@ -44,6 +44,9 @@ EXPORT_AS(cublasStatus_t, cublasLtMatmulDescCreate, void **out_settings, int com
 
 EXPORT_AS(cublasStatus_t, cublasLtMatmulDescSetAttribute, settings *it, int name, const void *value,
           size_t size_bytes) {
+#if CUDA_VERSION >= 12080
+  if (name == CUBLASLT_MATMUL_DESC_A_SCALE_MODE) return set(&it->a_scale_mode, value, size_bytes);
+#endif
   return set(name == CUBLASLT_MATMUL_DESC_TRANSA         ? &it->a_op
              : name == CUBLASLT_MATMUL_DESC_TRANSB       ? &it->b_op
              : name == CUBLASLT_MATMUL_DESC_EPILOGUE     ? &it->epilogue
@@ -94,6 +97,32 @@ static blas_matrix matrix_of(const void *start, const layout *it, bool is_transp
                        is_transposed != (it->order == CUBLASLT_ORDER_ROW)};
 }
 
+/* By cublasLtMatmulMatrixScale_t, which older headers lack in part. */
+static fe_scaling scaling_of(int32_t mode) {
+  static const fe_scaling scalings[] = {FE_SCALING_TENSOR,      FE_SCALING_MICROBLOCKS,
+                                        FE_SCALING_MICROBLOCKS, FE_SCALING_ROWS,
+                                        FE_SCALING_BLOCKS,      FE_SCALING_BLOCKS};
+  return (uint32_t)mode < sizeof scalings / sizeof *scalings ? scalings[mode]
+                                                             : FE_SCALING_MICROBLOCKS;
+}
+
+static bool is_supported(const settings *it, const blas_product *product) {
+  const bool has_microblocks = scaling_of(it->a_scale_mode) == FE_SCALING_MICROBLOCKS;
+  if (bytes_of_type(product->a.type) != 1) { /* Only float4 has them among the other types. */
+    return !has_microblocks || current_card()->capability_major >= 10;
+  }
+  const cudaDataType result = product->c.type;
+  const bool is_float = result == CUDA_R_32F || result == CUDA_R_16F || result == CUDA_R_16BF ||
+                        result == CUDA_R_8F_E4M3 || result == CUDA_R_8F_E5M2;
+  const fe_model_narrow_product narrow = {
+      .offsets_bytes = offsets_of(product),
+      .scaling = scaling_of(it->a_scale_mode),
+      .is_integer = product->a.type == CUDA_R_8I || product->a.type == CUDA_R_8U,
+      .lies_along_depth = product->a.is_transposed && !product->b.is_transposed,
+      .result_float_bits = is_float ? 8 * (uint32_t)bytes_of_type(result) : 0};
+  return !fe_model_narrow_product_refusal(current_card(), &narrow);
+}
+
 EXPORT_AS(cublasStatus_t, cublasLtMatmul, void *handle, const settings *it, const void *alpha,
           const void *a, const layout *a_layout, const void *b, const layout *b_layout,
           const void *beta, const void *c, const layout *c_layout, void *d, const layout *d_layout,
@@ -111,5 +140,5 @@ EXPORT_AS(cublasStatus_t, cublasLtMatmul, void *handle, const settings *it, cons
       .accumulates =
           !is_zero_scale(beta, it->scale_type, it->pointer_mode == CUBLASLT_POINTER_MODE_HOST),
       .adds_bias = it->epilogue & CUBLASLT_EPILOGUE_BIAS};
-  return queue_product(stream, &product);
+  return is_supported(it, &product) ? queue_product(stream, &product) : CUBLAS_STATUS_NOT_SUPPORTED;
 }

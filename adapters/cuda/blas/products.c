@@ -31,16 +31,19 @@ static fe_precision precision_of(const blas_product *it) {
   }
 }
 
-static uint64_t offsets_of(const blas_matrix *matrix) {
+static uint64_t offsets_in(const blas_matrix *matrix) {
   return (uintptr_t)matrix->start | (uint64_t)matrix->pitch_elems * bytes_of_type(matrix->type);
+}
+
+uint64_t offsets_of(const blas_product *it) {
+  return offsets_in(&it->a) | offsets_in(&it->b) | offsets_in(&it->c);
 }
 
 cublasStatus_t queue_product(CUstream stream, const blas_product *it) {
   static _Thread_local const void *last_a, *last_b;
   if (it->m < 0 || it->n < 0 || it->k < 0 || it->batch < 0) return CUBLAS_STATUS_INVALID_VALUE;
   if (enter_context()) return CUBLAS_STATUS_NOT_INITIALIZED;
-  const uint64_t offsets =
-      offsets_of(&it->a) | offsets_of(&it->b) | offsets_of(&it->c) | MAX_ALIGNMENT_BYTES;
+  const uint64_t offsets = offsets_of(it) | MAX_ALIGNMENT_BYTES;
   /* By rows, the result is its own transpose, and the operands change places. */
   const fe_matmul product = {.batch = (uint64_t)it->batch,
                              .rows = (uint64_t)it->n,

@@ -22,6 +22,9 @@ typedef struct blas_product {
 
 #pragma GCC visibility push(hidden)
 
+/* The bitwise or of its matrices' addresses and leading dimensions, in bytes. */
+uint64_t offsets_of(const blas_product *product);
+
 cublasStatus_t queue_product(CUstream stream, const blas_product *product);
 
 /* One on the device may be anything. */

@@ -16,8 +16,13 @@ constexpr bool kChecksAttentionClosely = FERRULE_TORCH_AT_LEAST(14);
 constexpr bool kSharesBlasWorkspaces = FERRULE_TORCH_AT_LEAST(11);
 constexpr bool kAllocatesBlasWorkspacesEachCall = FERRULE_TORCH_AT_LEAST(15);
 
+// Earlier, `_scaled_mm` checked its `scale_result` and then left it out.
+constexpr bool kScalesFloat8Results = FERRULE_TORCH_AT_LEAST(14);
+
 // A Triton kernel takes batches of outer products from cuBLAS, in any real dtype.
 constexpr bool kHasOuterProductKernel = FERRULE_TORCH_AT_LEAST(13);
+// Asking whether it applies copies factors that are lazily conjugated.
+constexpr bool kResolvesConjugatesToRoute = FERRULE_TORCH_AT_LEAST(16);
 
 // Otherwise routing to a pool is the only sign of a capture that an allocator gets.
 constexpr bool kMarksCaptures = FERRULE_TORCH_AT_LEAST(13);

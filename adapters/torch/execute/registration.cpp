@@ -58,13 +58,20 @@ class HostKernel final : public c10::OperatorKernel {
 
 class OutForm final : public c10::OperatorKernel {
  public:
-  explicit OutForm(c10::OperatorHandle functional) : functional_(std::move(functional)) {}
+  using Functional = std::function<void(const c10::OperatorHandle &out_form, torch::jit::Stack *)>;
+
+  static c10::KernelFunction make(Functional functional) {
+    return c10::KernelFunction::makeFromBoxedFunctor(
+        std::make_unique<OutForm>(std::move(functional)));
+  }
+
+  explicit OutForm(Functional functional) : functional_(std::move(functional)) {}
 
   void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet, torch::jit::Stack *stack) {
     const size_t count = op.schema().returns().size();
     const torch::jit::Stack outs = torch::jit::pop(*stack, count);
     const c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
-    functional_.callBoxed(stack);
+    functional_(op, stack);
     for (size_t i = 0; i < count; i++) {
       c10::IValue &place = torch::jit::peek(*stack, i, count);
       const at::Tensor &out = outs[i].toTensor(), &result = place.toTensor();
@@ -80,7 +87,7 @@ class OutForm final : public c10::OperatorKernel {
   }
 
  private:
-  c10::OperatorHandle functional_;
+  Functional functional_;
 };
 
 void run_generic(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
@@ -188,9 +195,17 @@ void Registrar::generic(const char *name, c10::DispatchKey key) {
 
 void Registrar::out_form(const char *name, const char *functional) {
   if (auto op = find_aten_op(functional)) {
-    add_device_kernel(name, kDispatchKey,
-                      c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<OutForm>(*op)));
+    add_device_kernel(name, kDispatchKey, OutForm::make([op = *op](const auto &, auto *stack) {
+                        op.callBoxed(stack);
+                      }));
   }
+}
+
+void Registrar::add_host_out_form(const char *name, c10::KernelFunction functional) {
+  add_host_kernel(name, kDispatchKey, kOneDevice,
+                  OutForm::make([functional](const auto &op, auto *stack) {
+                    functional.callBoxed(op, c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+                  }));
 }
 
 void Registrar::add_device_kernel(const char *name, c10::DispatchKey key,

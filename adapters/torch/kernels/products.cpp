@@ -1,6 +1,4 @@
 // Products that, on CUDA alone, take half precision and give float32.
-#include <ATen/native/Resize.h>
-
 #include "kernels.h"
 #include "precision.h"
 
@@ -34,34 +32,12 @@ Tensor added_product(const Tensor &addend, const Tensor &left, const Tensor &rig
   return (wide(addend).*kMultiply)(wide(left), wide(right), beta, alpha).to(dtype);
 }
 
-Tensor store(const Tensor &result, const Tensor &out) {
-  TORCH_CHECK(out.dtype() == result.dtype(),
-              "out_dtype must be the same as the dtype of the provided out tensor");
-  at::native::resize_output(out, result.sizes());
-  return out.copy_(result);
-}
-
-template <Product kMultiply>
-Tensor product_into(const Tensor &left, const Tensor &right, at::ScalarType dtype, Tensor out) {
-  return store(product<kMultiply>(left, right, dtype), out);
-}
-
-template <AddedProduct kMultiply>
-Tensor added_product_into(const Tensor &addend, const Tensor &left, const Tensor &right,
-                          at::ScalarType dtype, const at::Scalar &beta, const at::Scalar &alpha,
-                          Tensor out) {
-  return store(added_product<kMultiply>(addend, left, right, dtype, beta, alpha), out);
-}
-
 const KernelSet kernels([](Registrar &add) {
-  add.host("mm.dtype", TORCH_FN(product<&Tensor::mm>));
-  add.host("bmm.dtype", TORCH_FN(product<&Tensor::bmm>));
-  add.host("addmm.dtype", TORCH_FN(added_product<&Tensor::addmm>));
-  add.host("baddbmm.dtype", TORCH_FN(added_product<&Tensor::baddbmm>));
-  add.host("mm.dtype_out", TORCH_FN(product_into<&Tensor::mm>));
-  add.host("bmm.dtype_out", TORCH_FN(product_into<&Tensor::bmm>));
-  add.host("addmm.dtype_out", TORCH_FN(added_product_into<&Tensor::addmm>));
-  add.host("baddbmm.dtype_out", TORCH_FN(added_product_into<&Tensor::baddbmm>));
+  add.host_with_out("mm.dtype", "mm.dtype_out", TORCH_FN(product<&Tensor::mm>));
+  add.host_with_out("bmm.dtype", "bmm.dtype_out", TORCH_FN(product<&Tensor::bmm>));
+  add.host_with_out("addmm.dtype", "addmm.dtype_out", TORCH_FN(added_product<&Tensor::addmm>));
+  add.host_with_out("baddbmm.dtype", "baddbmm.dtype_out",
+                    TORCH_FN(added_product<&Tensor::baddbmm>));
 });
 
 }  // namespace

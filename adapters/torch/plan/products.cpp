@@ -13,13 +13,6 @@ Tensor row_major_copy(Plan &plan, const Tensor &tensor) {
   return empty_like(plan, tensor, {}, at::MemoryFormat::Contiguous);
 }
 
-// None if cuBLAS can read the matrix neither way.
-std::optional<bool> lies_by_rows(const Tensor &matrix) {
-  if (matrix.is_non_overlapping_and_dense()) return matrix.is_contiguous();
-  if (has_whole_columns(matrix)) return false;
-  return has_whole_rows(matrix) ? std::optional(true) : std::nullopt;
-}
-
 // cuBLAS conjugates only what it transposes: a factor that does not lie as the result does.
 Tensor ready_matrix(Plan &plan, const Tensor &matrix, bool is_result_by_rows) {
   const std::optional<bool> is_by_rows = lies_by_rows(matrix);
@@ -86,7 +79,13 @@ bool is_outer_product(Arguments arguments) {
 }
 
 void batched_product(Arguments arguments, Plan &plan) {
-  if (!is_outer_product(arguments)) product(arguments, plan);
+  if (is_outer_product(arguments)) return;
+  if (compat::kResolvesConjugatesToRoute && arguments.size() == 2) {
+    Tensor left = resolved(plan, arguments[0].toTensor());
+    const Tensor right = resolved(plan, arguments[1].toTensor());
+    left.reset();
+  }
+  product(arguments, plan);
 }
 
 void added_product(Arguments arguments, Plan &plan) {
@@ -173,6 +172,12 @@ const RuleSet rules({
 });
 
 }  // namespace
+
+std::optional<bool> lies_by_rows(const Tensor &matrix) {
+  if (matrix.is_non_overlapping_and_dense()) return matrix.is_contiguous();
+  if (has_whole_columns(matrix)) return false;
+  return has_whole_rows(matrix) ? std::optional(true) : std::nullopt;
+}
 
 void call_blas(Plan &plan, Blas library) {
   if (library == Blas::kLt) {

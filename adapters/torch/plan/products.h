@@ -20,6 +20,13 @@ struct Operands {
   at::Tensor first, second, target;  // Freed last to first.
 };
 
+inline const fe_device_info &card_of(const at::Tensor &tensor) {
+  return *fe_device_properties(device_at(tensor.device().index()));
+}
+
+// None if cuBLAS can read the matrix neither by rows nor by columns.
+std::optional<bool> lies_by_rows(const at::Tensor &matrix);
+
 // Whether each of a matrix's rows, or columns, lies in one piece, apart from the others.
 inline bool has_whole_rows(const at::Tensor &matrix) {
   return matrix.stride(-1) == 1 && matrix.stride(-2) >= std::max<int64_t>(1, matrix.size(-1));

@@ -1,5 +1,6 @@
 // Products of matrices and vectors.
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/_grouped_mm_native.h>
 
 #include "translation.h"
 
@@ -13,11 +14,6 @@ void multiply_add(const Request &request, const Operand &addend, const Operand &
   const bool adds = !beta.isNone() && !beta.toScalar().equal(0);
   launch(FE_OP_MATMUL, {left, right, adds ? addend : Operand(), alpha, adds ? beta : Operand()},
          {result});
-}
-
-// For an op that has no `meta`, and so runs without a plan. A form that only writes has one.
-void use_workspace(const Request &request) {
-  if (request.named("out").isNone()) use_blas_workspace(current_index());
 }
 
 void product(Request &request) {
@@ -53,7 +49,6 @@ void widened_product(Request &request) {
   require(!kAdds || (at::is_expandable_to(addend.sizes(), sizes) &&
                      (addend.scalar_type() == dtype || addend.dtype() == left.dtype())));
   multiply_add(request, addend, left, right, request.make(0, sizes, dtype));
-  use_workspace(request);
 }
 
 // The sum over a batch is one product, of its matrices side by side.
@@ -66,7 +61,6 @@ void summed_products(Request &request) {
   require(at::is_expandable_to(addend.sizes(), sizes));
   multiply_add(request, addend, left.transpose(0, 1).flatten(1), right.flatten(0, 1),
                request.make(0, sizes, left.scalar_type()));
-  if (!request.result().is_same(addend)) use_workspace(request);
 }
 
 Operand row(const Tensor &vector) { return placed(vector, 2, FE_DIM(1)); }
@@ -102,7 +96,13 @@ void dot(Request &request) {
   require(left.dim() == 1 && left.sizes() == right.sizes());
   launch(FE_OP_MATMUL, {row(left), column(right)},
          {placed(request.make(0, {}, left.scalar_type()), 2)});
-  use_workspace(request);
+}
+
+// PyTorch's loop of products, which reads the offsets, and so cannot be captured.
+void grouped_product(Request &request) {
+  require(request.named("out").isNone() && !capturing_graph(current_index()));
+  request.results[0] = at::native::_grouped_mm(request.tensor(0), request.tensor(1),
+                                               request[2].toOptional<Tensor>());
 }
 
 using enum Takes;
@@ -117,6 +117,7 @@ const Translation kRows[] = {
     {"bmm.dtype", kFloats, widened_product<3, false>},
     {"addmm.dtype", kFloats, widened_product<2, true>},
     {"baddbmm.dtype", kFloats, widened_product<3, true>},
+    {"_grouped_mm", kFloats, grouped_product},
     {"addbmm", kFloats, summed_products},
     {"addmv", kFloats, matrix_by_vector},
     {"addr", kFloats, outer},
