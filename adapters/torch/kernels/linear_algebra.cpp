@@ -3,6 +3,7 @@
 #include <ATen/ops/_linalg_check_errors.h>
 #include <ATen/ops/_linalg_svd_cpu_dispatch.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/linalg_lstsq.h>
 #include <ATen/ops/linalg_lstsq_cpu_dispatch.h>
 #include <ATen/ops/linalg_lu_cpu_dispatch.h>
 #include <ATen/ops/linalg_lu_factor_ex_cpu_dispatch.h>
@@ -15,6 +16,7 @@ namespace {
 
 using at::Tensor;
 using Triple = std::tuple<Tensor, Tensor, Tensor>;
+using Quadruple = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 
 // Gaussian elimination with no exchange of rows. `info` counts to each matrix's first zero pivot.
 Triple eliminate(const Tensor &matrices) {
@@ -62,28 +64,45 @@ Triple svd(const Tensor &matrices, bool is_full, bool has_vectors,
               "torch.linalg.svd: unknown svd driver ", driver.value_or(""),
               " in svd_cusolver computation. Check doc at "
               "https://pytorch.org/docs/stable/generated/torch.linalg.svd.html");
-  return at::cpu::_linalg_svd(matrices, is_full, has_vectors, std::nullopt);
+  auto [left, values, right] = at::cpu::_linalg_svd(matrices, is_full, has_vectors, std::nullopt);
+  // cuSOLVER gives V, of which the result is a lazily conjugated view.
+  if (has_vectors && right.is_complex() && matrices.numel()) {
+    right = right.new_empty(right.sizes()).copy_(right).conj_physical_();
+    right._set_conj(true);
+  }
+  return {left, values, right};
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor> lstsq(const Tensor &matrices, const Tensor &targets,
-                                                 std::optional<double> rcond,
-                                                 std::optional<std::string_view> driver,
-                                                 Tensor solution, Tensor residuals, Tensor rank,
-                                                 Tensor singular_values) {
+void check_lstsq_driver(std::optional<std::string_view> driver) {
   TORCH_CHECK(!driver || driver == "gels",
               "torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA");
+}
+
+Quadruple lstsq(const Tensor &matrices, const Tensor &targets, std::optional<double> rcond,
+                std::optional<std::string_view> driver) {
+  check_lstsq_driver(driver);
+  return at::linalg_lstsq(matrices, targets, rcond, "gels");
+}
+
+Quadruple lstsq_into(const Tensor &matrices, const Tensor &targets, std::optional<double> rcond,
+                     std::optional<std::string_view> driver, Tensor solution, Tensor residuals,
+                     Tensor rank, Tensor singular_values) {
+  check_lstsq_driver(driver);
   return at::cpu::linalg_lstsq_out(solution, residuals, rank, singular_values, matrices, targets,
                                    rcond, "gels");
 }
 
 const KernelSet kernels([](Registrar &add) {
-  add.host("linalg_lu_factor_ex", TORCH_FN(lu_factor));
-  add.out_form("linalg_lu_factor_ex.out", "linalg_lu_factor_ex");
-  add.host("linalg_lu", TORCH_FN(lu));
-  add.out_form("linalg_lu.out", "linalg_lu");
-  add.host("_linalg_svd", TORCH_FN(svd));
-  add.out_form("_linalg_svd.U", "_linalg_svd");
-  add.host("linalg_lstsq.out", TORCH_FN(lstsq));
+  add.host_with_out("linalg_lu_factor_ex", "linalg_lu_factor_ex.out", TORCH_FN(lu_factor));
+  add.host_with_out("linalg_lu", "linalg_lu.out", TORCH_FN(lu));
+  add.host_with_out("_linalg_svd", "_linalg_svd.U", TORCH_FN(svd));
+  add.host("linalg_lstsq", TORCH_FN(lstsq));
+  add.host("linalg_lstsq.out", TORCH_FN(lstsq_into));
+
+  // CUDA's kernels for these are written in other ops.
+  add.generic("linalg_matrix_sqrth");
+  add.generic("_to_sparse");
+  add.generic("_to_sparse.sparse_dim");
 });
 
 }  // namespace

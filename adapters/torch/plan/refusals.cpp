@@ -2,8 +2,6 @@
 #include <ATen/Context.h>
 #include <ATen/core/Reduction.h>
 
-#include <bit>
-
 #include "rules.h"
 
 namespace ferrule::refusals {
@@ -106,21 +104,6 @@ void check_parameter_dtypes(Arguments arguments) {
   }
 }
 
-template <bool kIsToReal>
-void check_fft(Arguments arguments) {
-  const at::Tensor &input = arguments[0].toTensor();
-  TORCH_CHECK(compat::kHasNarrowKernels || input.scalar_type() != at::kBFloat16,
-              "cuFFT doesn't support tensor of type: BFloat16");
-  if (c10::toRealValueType(input.scalar_type()) != at::kHalf) return;
-  std::vector<int64_t> sizes = arguments[1].toIntVector();
-  for (int64_t &each : sizes) each = input.size(each);
-  if (kIsToReal && !sizes.empty()) sizes.back() = arguments[3].toInt();
-  TORCH_CHECK(std::ranges::all_of(sizes, std::has_single_bit<uint64_t>),
-              "cuFFT only supports dimensions whose sizes are powers of two when computing in half "
-              "precision, but got a signal size of",
-              at::IntArrayRef(sizes));
-}
-
 // The CPU's fused optimizers walk their tensors' memory in step, and check nothing.
 template <size_t kLists>
 void check_fused_step(Arguments arguments) {
@@ -164,8 +147,6 @@ const RuleSet rules({
     {{"scatter_reduce", "scatter_reduce_"}, {.check = check_scatter_reduce}},
     {{"native_layer_norm"}, {.check = check_parameter_dtypes<2>}},
     {{"native_group_norm"}, {.check = check_parameter_dtypes<1>}},
-    {{"_fft_r2c", "_fft_c2c"}, {.check = check_fft<false>}},
-    {{"_fft_c2r"}, {.check = check_fft<true>}},
     {{"_fused_adam_", "_fused_adamw_"}, {.check = check_fused_step<5>}},
     {{"_fused_sgd_", "_fused_adagrad_"}, {.check = check_fused_step<3>}},
 

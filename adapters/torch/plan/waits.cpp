@@ -32,7 +32,6 @@ const RuleSet rules({
     {{"_local_scalar_dense", "nonzero", "masked_select", "bincount", "_unique", "_unique2",
       "unique_dim", "unique_consecutive", "unique_dim_consecutive"},
      {.waits = always}},
-    {{"_linalg_eigh", "linalg_eig", "_linalg_svd"}, {.waits = unless_empty}},
     {{"_to_sparse", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc"},
      {.waits = if_dense}},
     {{"_coalesce"}, {.waits = if_entries_may_coincide}},

@@ -1,8 +1,9 @@
 """Usage: ferrule run [--dry] --gpu CARD large_calls.py [PATTERN]
 
 Prints oracle.py's lines for calls that OpInfo's samples are too small or too plain to make: each
-path through CUDA's reductions, sorts and indexing, in place, with out=, and under deterministic
-algorithms. A dry run takes a selection by unknown values to be the largest, so here it is.
+path through CUDA's reductions, sorts, indexing and algebra, in place, with out=, and under
+deterministic algorithms. A dry run takes a selection by unknown values to be the largest, so here
+it is.
 """
 
 import json
@@ -15,7 +16,7 @@ import observing
 import torch
 from torch.utils._pytree import tree_leaves
 
-aten = torch.ops.aten
+aten, linalg, fft = torch.ops.aten, torch.linalg, torch.fft
 N = 100_000
 
 
@@ -41,6 +42,19 @@ def i(*shape, dtype=torch.int64):
 
 def distinct(count, dtype=torch.int64):
     return torch.arange(count, device="cuda").to(dtype)
+
+
+def eye(*shape, dtype=torch.float32):
+    """Matrices of full rank."""
+    return torch.eye(*shape[-2:], dtype=dtype, device="cuda").expand(shape).contiguous()
+
+
+def f8(*shape):
+    return x(*shape, dtype=torch.float8_e4m3fn)
+
+
+def ends(count, step):
+    return distinct(count, torch.int32).add(1).mul(step)
 
 
 def gaps(tensor):
