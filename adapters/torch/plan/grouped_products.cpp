@@ -2,6 +2,7 @@
 #include <ATen/native/GroupedMMUtils.h>
 
 #include "products.h"
+#include "unsupported.h"
 
 namespace ferrule::grouped_products {
 namespace {
@@ -36,9 +37,9 @@ void check_plain(Arguments arguments) {
 
 // A scale has a number for each row of a left factor, or each column of a right one, in each group.
 void check_scale(const Tensor &factor, const Tensor &scale, int side, int64_t repeat_count) {
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      scale.dtype() != at::kFloat8_e8m0fnu && scale.dtype() != at::kFloat8_e4m3fn,
-      "Ferrule cannot run grouped products with scales for blocks");
+  if (scale.dtype() == at::kFloat8_e8m0fnu || scale.dtype() == at::kFloat8_e4m3fn) {
+    throw_unsupported("Ferrule cannot run grouped products with scales for blocks");
+  }
   TORCH_CHECK_VALUE(scale.dtype() == at::kFloat,
                     "For grouped FP8 rowwise, both scales must be float32 tensors");
   TORCH_CHECK(scale.dim() == factor.dim() - 1, "scale must be a ", factor.dim() - 1,
