@@ -35,7 +35,7 @@ def test_a_job_that_fits_is_told_its_headroom(tmp_path):
         """
     said = run(tmp_path, code).stderr
     assert "(1.00 GiB), with 642.00 MiB of headroom" in said and said.count("Fits") == 1
-    assert "Estimated: the context (80.00 MiB)" in said and "Left out: cuDNN" in said
+    assert "Estimated: the context (80.00 MiB)" in said and "Left out: libraries' own" in said
     found = summary(tmp_path)
     assert (found["version"], found["fits"], found["exit_status"]) == (1, True, 0)
     assert found["peak_reserved_bytes"] == 302 * MIB

@@ -21,17 +21,23 @@ void roll(Arguments arguments, Plan &plan) {
   plan.keep(rolled.back());
 }
 
-// One kernel does it all for contiguous tensors, from a table with seven numbers for each. Others
-// are padded and flattened first.
+// One kernel does it all for contiguous tensors, from a table with six numbers for each, and one
+// for each block's 2 KiB of a chunk. Other tensors are padded and flattened first.
 void chunk_cat(Arguments arguments, Plan &plan) {
   const auto tensors = tensors_in(arguments[0]);
-  if (are_contiguous(tensors)) {
-    plan.result();
-    empty(plan, {7 * std::ssize(tensors) + 2}, at::kLong);
-    return;
-  }
   const int64_t dim = c10::maybe_wrap_dim(arguments[1].toInt(), tensors[0]->dim());
   const int64_t chunk_count = arguments[2].toInt();
+  if (are_contiguous(tensors)) {
+    const int64_t item_bytes = plan.result().element_size();
+    int64_t number_count = 2;
+    for (const Tensor *tensor : tensors) {
+      const int64_t chunk = divide_up(tensor->size(dim), chunk_count) *
+                            c10::multiply_integers(tensor->sizes().slice(dim + 1));
+      number_count += 6 + divide_up(chunk * item_bytes, 2048);
+    }
+    empty(plan, {number_count}, at::kLong);
+    return;
+  }
   std::vector<Tensor> chunked;
   for (const Tensor *tensor : tensors) {
     at::DimVector sizes(tensor->sizes());

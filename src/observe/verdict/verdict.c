@@ -152,8 +152,7 @@ static void add_basis(fe_message *message, const fe_tally *tally, const fe_devic
   fe_message_add(message, FE_VERDICT_LINE "Left out: %s.",
                  tally->is_on_cuda
                      ? "the context, NCCL's buffers and other processes"
-                     : "cuDNN's workspaces, the temporaries of sorts, reductions, cuFFT and "
-                       "cuSOLVER, and NCCL's buffers, all of which --dry counts");
+                     : "libraries' own kernels and NCCL's buffers, which --dry counts");
 }
 
 static void add_notes(fe_message *message, const char *heading, const fe_notes *notes) {
