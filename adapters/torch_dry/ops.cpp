@@ -172,6 +172,7 @@ void Call::set_rules() {
     computed_ = compute();
     rules = {rules.largest_kept_bytes, static_cast<uint64_t>(op_.rule.size(arguments_, computed_)),
              sizeof rules.pattern, true};
+    if (!op_.rule.assumption) return;
     if (computed_.empty()) fe_tally_note(FE_NOTE_UNKNOWN_SHAPE, op_.rule.assumption, true);
     if (!computed_.empty() && certainty_ == FE_GUESSED) {
       fe_tally_note(FE_NOTE_UNKNOWN_SHAPE, "it follows from values that were made up", true);

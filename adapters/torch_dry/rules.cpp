@@ -81,6 +81,9 @@ int64_t count_slices(Values arguments, Values computed) {
 
 int64_t find_equal(Values, Values computed) { return computed.empty() || computed[0].toBool(); }
 
+// For a long row, `mode` reads back counts and places, and asserts that its search has succeeded.
+int64_t find_at_once(Values, Values) { return 1; }
+
 int64_t count_entries(Values arguments, Values) { return arguments[0].toTensor()._nnz(); }
 
 }  // namespace
@@ -119,7 +122,7 @@ Rule rule_for(std::string_view name) {
       {"max", {.guess = choose_beside_values<1>}},
       {"min", {.guess = choose_beside_values<1>}},
       {"median", {.guess = choose_beside_values<1>}},
-      {"mode", {.guess = choose_beside_values<1>}},
+      {"mode", {.guess = choose_beside_values<1>, .size = find_at_once}},
       {"kthvalue", {.guess = choose_beside_values<2>}},
       {"topk", {.guess = choose<2, true>}},
       {"sort", {.guess = choose<1, true>}},

@@ -154,6 +154,11 @@ def test_every_patch_finds_its_target():
     run_under_ferrule(code, *DRY, "--ranks", "2")
 
 
+def test_the_mode_of_long_rows_of_unknown_values_is_found():
+    code = "import torch; print(*torch.rand(3, 5000, device='cuda').mode().indices.shape)"
+    assert run_under_ferrule(code, *DRY).stdout.split() == ["3"]
+
+
 def test_a_card_that_is_older_than_the_builds_kernels_still_sorts():
     code = "import torch; torch.randn(1 << 20, device='cuda').sort()"
     run_under_ferrule(code, "--dry", "--gpu", "v100-32gb")

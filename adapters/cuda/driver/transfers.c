@@ -25,8 +25,9 @@ static void repeat(char *dst, size_t size_bytes, const uint64_t *pattern, size_t
 }
 
 static void download(const transfer *work, const fe_value_rules *rules) {
-  if (rules->is_size && work->size_bytes <= sizeof rules->pattern) {
-    memcpy(work->dst, &rules->pattern, work->size_bytes);
+  /* Thrust's searches give a pair: what they found, and where. */
+  if (rules->is_size && work->size_bytes <= 2 * sizeof rules->pattern) {
+    repeat(work->dst, work->size_bytes, &rules->pattern, sizeof rules->pattern);
     return;
   }
   const fe_certainty certainty = fe_values_certainty(work->src, work->size_bytes);

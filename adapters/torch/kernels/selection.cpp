@@ -52,6 +52,23 @@ void unique_slices(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
   }
 }
 
+// An empty triangle never reaches CUDA's kernel, which is what refuses a dtype.
+void triangle_indices(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
+                      torch::jit::Stack *stack) {
+  constexpr size_t kDtype = 3;
+  const at::ScalarType dtype = (*stack)[kDtype].toOptional<at::ScalarType>().value_or(at::kLong);
+  if (dtype != at::kLong && dtype != at::kInt) {
+    torch::jit::Stack trial = *stack;
+    trial[kDtype] = at::kLong;
+    op.redispatchBoxed(keys, &trial);
+    if (!trial[0].toTensor().numel()) {
+      *stack = {trial[0].toTensor().to(dtype)};
+      return;
+    }
+  }
+  op.redispatchBoxed(keys, stack);
+}
+
 const KernelSet kernels([](Registrar &add) {
   add.host("median", TORCH_FN(median_of_all<at::cpu::median>));
   add.host("nanmedian", TORCH_FN(median_of_all<at::cpu::nanmedian>));
@@ -66,6 +83,10 @@ const KernelSet kernels([](Registrar &add) {
   for (const char *name : {"unique_dim", "unique_dim_consecutive", "unique_consecutive"}) {
     add.add_host_kernel(name, kDispatchKey, kOneDevice,
                         c10::KernelFunction::makeFromBoxedFunction<unique_slices>());
+  }
+  for (const char *name : {"tril_indices", "triu_indices"}) {
+    add.add_host_kernel(name, kDispatchKey, 0,
+                        c10::KernelFunction::makeFromBoxedFunction<triangle_indices>());
   }
   // It only chooses between two ops, which have CUDA's rules.
   add.generic("_embedding_bag_backward");

@@ -83,20 +83,25 @@ void median_of_all(Arguments arguments, Plan &plan) {
   plan.result();
 }
 
-// One block takes a short row. A longer one is sorted, with its positions, and counted.
+// One block takes a short row.
+bool has_long_rows(Arguments arguments) {
+  const Tensor &input = arguments[0].toTensor();
+  return input.dim() && input.numel() && input.size(arguments[1].toInt()) > 2048;
+}
+
+// Thrust sorts a long row, with its positions, between two copies. Its counters are left out.
 void mode(Arguments arguments, Plan &plan) {
   const Tensor &input = arguments[0].toTensor();
   plan.add_results();
   if (!input.dim() || !input.numel() || input.size(arguments[1].toInt()) == 1) return;
   const Tensor across = input.transpose(arguments[1].toInt(), -1);
   const int64_t length = across.size(-1);
-  if (length <= 2048) {
+  if (!has_long_rows(arguments)) {
     contiguous(plan, across);
     return;
   }
   const Tensor rows = empty_like(plan, across), places = empty(plan, {length}, at::kLong);
-  const Tensor moved = scratch(plan, length * (input.itemsize() + sizeof(int64_t)));
-  radix_sort(plan, length, input.scalar_type(), sizeof(int64_t));
+  scratch(plan, length * (input.itemsize() + sizeof(int64_t)));
 }
 
 // The values and the counts keep the storage that they would need if no two were equal.
@@ -181,10 +186,8 @@ void unique_slices(Arguments arguments, Plan &plan) {
   plan.add_results();
 }
 
-// The CPU leaves its counts in a larger storage.
-void tight_counts(Arguments, size_t result, Layout &layout) {
-  if (result == 2) layout.restride(at::MemoryFormat::Contiguous);
-}
+// The CPU leaves some results in a larger storage.
+void tight(Arguments, size_t, Layout &layout) { layout.restride(at::MemoryFormat::Contiguous); }
 
 template <bool kSorts>
 void unique(Arguments arguments, Plan &plan) {
@@ -274,7 +277,8 @@ void nonzero_static(Arguments arguments, Plan &plan) {
   const Tensor input = contiguous(plan, given);
   const int64_t tiles =
       divide_up(input.numel(), 16 * (2048 / std::max<int64_t>(input.element_size(), 4)));
-  const int64_t most = std::max(plan.card.multiprocessor_count, 1) * (input.itemsize() > 1 ? 1 : 2);
+  const int64_t most =
+      std::max<int64_t>(plan.card.multiprocessor_count, 1) * (input.itemsize() > 1 ? 1 : 2);
   const Tensor counts = empty(plan, {divide_up(tiles, divide_up(tiles, most))}, at::kInt);
   empty_like(plan, counts, at::kLong);
 }
@@ -326,12 +330,12 @@ const RuleSet rules({
      {.allocate = copies_then_results<0>}},
     {{"median."}, {.allocate = median_of_all<false>}},
     {{"nanmedian."}, {.allocate = median_of_all<true>}},
-    {{"mode"}, {.allocate = mode}},
+    {{"mode"}, {.waits = has_long_rows, .allocate = mode}},
     {{"_unique", "_unique2", "unique_dim"}, {.allocate = unique<true>}},
     {{"unique_consecutive", "unique_dim_consecutive"},
-     {.lay_out = tight_counts, .allocate = unique<false>}},
+     {.lay_out = tight, .allocate = unique<false>}},
     {{"isin"}, {.waits = to_count_distinct, .lay_out = like_the_elements, .allocate = isin}},
-    {{"nonzero"}, {.allocate = nonzero}},
+    {{"nonzero"}, {.lay_out = column_major, .allocate = nonzero}},
     {{"nonzero_static"}, {.lay_out = column_major, .allocate = nonzero_static}},
     {{"histc"}, {.allocate = histc}},
     {{"bincount"}, {.allocate = bincount}},

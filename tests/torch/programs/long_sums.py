@@ -82,6 +82,8 @@ def held_to_float64(cases):
         for (name, function, *shapes), dtype in itertools.product(
             cases(), (torch.float16, torch.bfloat16)
         ):
+            if "max bag" in name and dtype == torch.bfloat16:
+                continue  # CUDA has no kernel for its gradient.
             try:
                 errors = compare(function, shapes, dtype)
                 assert all(each <= TOLERANCE for each in errors), [round(a, 1) for a in errors]
