@@ -27,8 +27,9 @@ void add_scratch_of(Plan &plan, const fe_model_primitive &call) {
 at::DimVector strides_along(const at::Tensor &input, int64_t dim) {
   at::DimVector order(input.dim()), strides(input.dim());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](int64_t each) { return each == dim ? -1 : input.stride(each); });
+  std::ranges::sort(order, {}, [&](int64_t each) {
+    return std::pair(each == dim ? 1 : -input.stride(each), each);
+  });
   int64_t stride = 1;
   for (auto each = order.rbegin(); each != order.rend(); ++each) {
     strides[*each] = std::exchange(stride, stride * input.size(*each));
