@@ -8,10 +8,7 @@
 #include <ATen/native/PointwiseOps.h>
 #include <ATen/native/RangeFactories.h>
 #include <ATen/native/TensorCompare.h>
-#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/linspace.h>
-#include <ATen/ops/ones.h>
 
 #include "compat/stubs.h"
 #include "kernels.h"
@@ -282,25 +279,23 @@ bool space_evenly(at::TensorIterator &elements, const at::Scalar &start, const a
 }
 
 const KernelSet diversions([](Registrar &) {
-  const at::Tensor x = at::ones(2, at::kFloat);
-  CpuStub<native::add_stub>::divert<add>([&] { x.add(x); });
-  CpuStub<native::mul_stub>::divert<multiply>([&] { x.mul(x); });
-  CpuStub<native::div_true_stub>::divert<divide>([&] { x.div(x); });
-  CpuStub<native::div_floor_stub>::divert<divide_down>([&] { x.div(x, "floor"); });
-  CpuStub<native::div_trunc_stub>::divert<divide_towards_zero>([&] { x.div(x, "trunc"); });
-  CpuStub<native::remainder_stub>::divert<divide_integers<FE_OP_REMAINDER>>(
-      [&] { x.remainder(x); });
-  CpuStub<native::fmod_stub>::divert<divide_integers<FE_OP_FMOD>>([&] { x.fmod(x); });
-  CpuStub<native::addcmul_stub>::divert<add_product>([&] { x.addcmul(x, x); });
-  CpuStub<native::addcdiv_stub>::divert<add_quotient>([&] { x.addcdiv(x, x); });
-  CpuStub<native::maximum_stub>::divert<choose_extreme<FE_OP_MAXIMUM>>([&] { x.maximum(x); });
-  CpuStub<native::minimum_stub>::divert<choose_extreme<FE_OP_MINIMUM>>([&] { x.minimum(x); });
-  CpuStub<native::clamp_scalar_stub>::divert<clamp>([&] { x.clamp(0, 1); });
-  CpuStub<native::clamp_min_scalar_stub>::divert<clamp_below>([&] { x.clamp_min(0); });
-  CpuStub<native::clamp_max_scalar_stub>::divert<clamp_above>([&] { x.clamp_max(0); });
-  CpuStub<native::copy_stub>::divert<convert>([&] { x.to(at::kInt); });
-  CpuStub<native::arange_stub>::divert<count_steps>([] { at::arange(2); });
-  CpuStub<native::linspace_stub>::divert<space_evenly>([] { at::linspace(0, 1, 2); });
+  CpuStub<native::add_stub>::divert<add>();
+  CpuStub<native::mul_stub>::divert<multiply>();
+  CpuStub<native::div_true_stub>::divert<divide>();
+  CpuStub<native::div_floor_stub>::divert<divide_down>();
+  CpuStub<native::div_trunc_stub>::divert<divide_towards_zero>();
+  CpuStub<native::remainder_stub>::divert<divide_integers<FE_OP_REMAINDER>>();
+  CpuStub<native::fmod_stub>::divert<divide_integers<FE_OP_FMOD>>();
+  CpuStub<native::addcmul_stub>::divert<add_product>();
+  CpuStub<native::addcdiv_stub>::divert<add_quotient>();
+  CpuStub<native::maximum_stub>::divert<choose_extreme<FE_OP_MAXIMUM>>();
+  CpuStub<native::minimum_stub>::divert<choose_extreme<FE_OP_MINIMUM>>();
+  CpuStub<native::clamp_scalar_stub>::divert<clamp>();
+  CpuStub<native::clamp_min_scalar_stub>::divert<clamp_below>();
+  CpuStub<native::clamp_max_scalar_stub>::divert<clamp_above>();
+  CpuStub<native::copy_stub>::divert<convert>();
+  CpuStub<native::arange_stub>::divert<count_steps>();
+  CpuStub<native::linspace_stub>::divert<space_evenly>();
 });
 
 }  // namespace

@@ -3,7 +3,6 @@
 // order varies from run to run, so that is left to the CPU.
 #include <ATen/TensorIterator.h>
 #include <ATen/native/ReduceOps.h>
-#include <ATen/ops/ones.h>
 
 #include <bit>
 
@@ -86,10 +85,8 @@ bool scan(const at::Tensor &result, const at::Tensor &input, int64_t dim) {
 }
 
 const KernelSet diversions([](Registrar &) {
-  const at::Tensor x = at::ones(2, at::kFloat);
-  compat::CpuStub<at::native::cumsum_stub>::divert<scan<std::plus<>, 0>>([&] { x.cumsum(0); });
-  compat::CpuStub<at::native::cumprod_stub>::divert<scan<std::multiplies<>, 1>>(
-      [&] { x.cumprod(0); });
+  compat::CpuStub<at::native::cumsum_stub>::divert<scan<std::plus<>, 0>>();
+  compat::CpuStub<at::native::cumprod_stub>::divert<scan<std::multiplies<>, 1>>();
 });
 
 }  // namespace
