@@ -45,6 +45,7 @@ void run_in_tf32(const Op &op, torch::jit::Stack &stack) {
   for (size_t i = 0; i < stack.size(); i++) {
     if (op.tf32.factors >> i & 1) stack[i] = rounded_to_tf32(stack[i].toTensor());
   }
+  const at::NoTF32Guard no_rounding_by_the_cpu;
   op.run(stack);
   if (!exact_grad.defined()) return;
   at::DimVector others{0};

@@ -54,7 +54,7 @@ std::optional<at::Generator> dropout_generator(const std::optional<Tensor> &stat
   std::unique_lock lock(states.mutex);
   const auto found = states.generators.find(state->storage().getWeakStorageImpl());
   if (found == states.generators.end()) return std::nullopt;
-  const at::Generator generator = found->second;
+  at::Generator generator = found->second;
   lock.unlock();
   const DeviceIndex index = state->device().index();
   if (fe_graph *graph = capturing_graph(index)) register_state(graph, state_of(generator, index));

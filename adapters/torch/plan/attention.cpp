@@ -37,7 +37,7 @@ class Call {
   }
 
   Tensor tensor(std::string_view name) const {
-    const Tensor given = tensor_or_none((*this)[name]);
+    Tensor given = tensor_or_none((*this)[name]);
     if (!given.defined()) return given;
     return !is_low_level ? given.transpose(1, 2) : given.dim() == 3 ? given.unsqueeze(0) : given;
   }

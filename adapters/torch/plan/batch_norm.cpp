@@ -116,7 +116,9 @@ Tensor flattened(Plan &plan, const Tensor &tensor) {
 void sum_channels_last(Plan &plan, const Tensor &input, int64_t value_count) {
   constexpr int64_t kThreads = 512, kPerThread = 16, kMostSharers = 128;
   const int64_t channels = input.size(1), terms = input.numel() / channels;
-  const auto floor = [](int64_t count) -> int64_t { return std::bit_floor<uint64_t>(count); };
+  const auto floor = [](int64_t count) {
+    return static_cast<int64_t>(std::bit_floor<uint64_t>(count));
+  };
   const int64_t height = std::min(floor(divide_up(terms, kPerThread)),
                                   kThreads / std::min<int64_t>(floor(channels), 32));
   const int64_t width = std::min(floor(channels), kThreads / height);
