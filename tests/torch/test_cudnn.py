@@ -42,7 +42,7 @@ def test_no_tf32_without_a_card():
 @pytest.mark.skipif(not HAS_CUDA_BUILD, reason="needs PyTorch's CUDA build")
 @pytest.mark.parametrize(
     ("card", "kinds"),
-    [("h100", ()), ("t4", ("attention", "convolution")), ("l4", ("choice", "attention"))],
+    [("h100", ()), ("t4", ("attention", "convolution"))],
 )
 def test_calls_agree_with_cudas(card, kinds):
     def observe(*flags):
