@@ -1,6 +1,7 @@
 #include "op.h"
 
 #include "compat/tensors.h"
+#include "plan/sparse.h"
 #include "translated.h"
 
 namespace ferrule {
@@ -53,7 +54,7 @@ Op::Op(c10::OperatorHandle op, c10::DispatchKey key, uint32_t given_traits,
       substitute_(std::move(substitute)) {
   const c10::FunctionSchema &schema = handle.schema();
   if (key != kDispatchKey) {
-    static_cast<Rules &>(*this) = {.traits = traits & ~(kBlas | kRegular), .waits = waits};
+    static_cast<Rules &>(*this) = rules_for_other_layouts(handle.operator_name(), *this);
   } else if (translated::is_linked()) {
     translation_ = translated::find_translation(schema);
   }
@@ -93,7 +94,11 @@ void Op::call(torch::jit::Stack &stack) const {
   } else if (allocate && !writes_only && !meta) {
     allocate_excess(*this, index, arguments, *results);
   }
-  if (takes_out) allocate_temporaries(*this, index, arguments);
+  // A sparse result is adopted without a plan.
+  const bool is_unplanned = allocate && !writes_only &&
+                            host_keys != c10::DispatchKeySet(c10::DispatchKey::CPU) &&
+                            !compat::is_dense((*results)[0].toTensor());
+  if (takes_out || is_unplanned) allocate_temporaries(*this, index, arguments);
   torch::jit::drop(stack, uses.size());
   for (c10::IValue &result : *results) stack.push_back(std::move(result));
 }

@@ -86,12 +86,16 @@ void least_squares(Arguments arguments, Plan &plan) {
   sides = tall.allocate(c10::GetAllocator(c10::kMeta));
   {
     const Tensor copy = copy_by_columns(plan, matrices);
+    // With no right-hand side, one is made up.
+    const bool is_made_up = copy.numel() && !sides.size(-1);
+    const Tensor solved =
+        is_made_up ? empty(plan, batched(sides, {sides.size(-2), 1}), sides.scalar_type()) : sides;
     const bool is_batched = rows >= columns && suits_cublas(rows, count_of(sides));
     if (copy.numel() && !is_batched) {
-      solve_by_qr(plan, copy, sides);
-    } else if (copy.numel() && sides.numel()) {
+      solve_by_qr(plan, copy, solved);
+    } else if (copy.numel()) {
       const Tensor each = copy_by_columns(plan, broadcast(copy, sides));
-      call_batched(plan, each, sides);
+      call_batched(plan, each, solved);
     }
     if (rows > columns && sides.is_complex()) {  // Residuals are multiplied by their conjugates.
       empty(plan, batched(sides, {rows - columns, sides.size(-1)}), sides.scalar_type());
@@ -250,6 +254,12 @@ bool unless_trivial(Arguments arguments) {
   return matrices.numel() && matrices.dim() >= 2 && matrices.size(-1) > 1;
 }
 
+void check_exponential(Arguments arguments) {
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      arguments[0].toTensor().dtype() != at::kComplexHalf || !unless_trivial(arguments),
+      "\"baddbmm_cuda\" not implemented for 'ComplexHalf'");
+}
+
 bool always(Arguments) { return true; }
 bool unless_empty(Arguments arguments) { return arguments[0].toTensor().numel(); }
 
@@ -263,7 +273,8 @@ const RuleSet rules({
     {{"linalg_eig"}, {.waits = always, .lay_out = by_rows, .allocate = eig<true>}},
     {{"_linalg_eigvals", "linalg_eigvals"}, {.waits = always, .allocate = eig<false>}},
     {{"_linalg_svd"}, {.waits = unless_empty, .lay_out = singular_vectors, .allocate = svd}},
-    {{"linalg_matrix_exp"}, {.waits = unless_trivial, .allocate = exponential}},
+    {{"linalg_matrix_exp"},
+     {.check = check_exponential, .waits = unless_trivial, .allocate = exponential}},
     {{"linalg_polar"}, {.waits = unless_empty, .allocate = polar}},
 });
 

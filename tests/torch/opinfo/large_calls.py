@@ -57,6 +57,10 @@ def ends(count, step):
     return distinct(count, torch.int32).add(1).mul(step)
 
 
+def sparse(like, layout=torch.sparse_coo):
+    return torch.ones(like.shape, dtype=like.dtype).tril().to_sparse(layout=layout).cuda()
+
+
 def gaps(tensor):
     return observing.with_gaps(tensor)
 
