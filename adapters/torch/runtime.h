@@ -109,6 +109,7 @@ inline void *pointer_to(fe_addr address) {
 }
 
 // Whether a dense tensor's elements all lie in its storage, which can be shrunk or freed under it.
+// Throws if it is the result of a graph that has been overwritten.
 inline bool fits_storage(const c10::TensorImpl &tensor) {
   if (!tensor.numel()) return true;
   int64_t count = tensor.numel();
@@ -117,7 +118,7 @@ inline bool fits_storage(const c10::TensorImpl &tensor) {
     count = 1;
     for (size_t dim = 0; dim < sizes.size(); dim++) count += (sizes[dim] - 1) * strides[dim];
   }
-  const c10::StorageImpl &storage = *tensor.unsafe_storage().unsafeGetStorageImpl();
+  const c10::StorageImpl &storage = *tensor.storage().unsafeGetStorageImpl();
   return (tensor.storage_offset() + count) * tensor.itemsize() <= storage.nbytes() &&
          storage.data();
 }

@@ -23,11 +23,6 @@ CUDA_NAME = re.compile(
     r"_(cuda|nccl|gds|host|cudnn)_\w+|_(Cuda|CUDA)\w+Base|_CUDAGraph|_(Host)?MemPool"
 )
 LEFT_OUT = {
-    # Only Inductor's CUDA graph trees use these, and they are switched off.
-    "_cuda_CUDAAllocator_AllocatorState",
-    "_cuda_checkPoolLiveAllocations",
-    "_cuda_getCheckpointState",
-    "_cuda_setCheckpointPoolState",
     # These raise "Needs NVIDIA".
     "_cuda_getHipblasltVersion",
     "_cuda_restoreExpandableSegment",

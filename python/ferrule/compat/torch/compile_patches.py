@@ -132,23 +132,6 @@ def keep_caches_apart(patcher: patches.Patcher) -> None:
     patcher.wrap(patcher.module.CacheBase, "get_system", describe)
 
 
-@patches.register("dynamo", when="torch._C")
-def allow_cudagraph_trees_import(patcher: patches.Patcher) -> None:
-    name = "_cuda_CUDAAllocator_AllocatorState"
-    if not hasattr(patcher.module, name):  # A CPU build.
-        patcher.add(patcher.module, name, type(name, (), {}))
-
-
-@patches.register("dynamo", when="torch._inductor.cudagraph_trees")
-def run_without_cudagraph_trees(patcher: patches.Patcher) -> None:
-    """`backend="cudagraphs"` saves launches, of which the host has none."""
-
-    def leave(original: object, model: Any, *args: Any, **kwargs: Any) -> Any:
-        return model
-
-    patcher.wrap(patcher.module, "cudagraphify_impl", leave)
-
-
 @patches.register("warning", when="torch._C")
 def expect_no_triton(patcher: patches.Patcher) -> None:
     """Seeing CUDA, the operation counter would log that Triton is missing as it is imported."""

@@ -13,7 +13,7 @@ import torch
 from torch._C import _distributed_c10d as c10d
 from torch._C._dynamo import eval_frame
 
-from ferrule.torch.distributed import deadlocks, ordering
+from ferrule.torch.distributed import capturing, deadlocks, ordering
 from ferrule.torch.distributed.lanes import Job
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,8 +50,12 @@ class PendingWork(c10d.Work):
             raise torch._C._DistBackendError(
                 f"Work ran for {timeout} before timing out: a rank has not joined the collective"
             ) from None
-        ordering.note_wait(self.job)
+        self._order()
         return True
+
+    def _order(self) -> None:
+        capturing.join(self.job)
+        ordering.note_wait(self.job)
 
     @untraced
     def get_future(self) -> Any:
@@ -59,7 +63,7 @@ class PendingWork(c10d.Work):
         if getattr(_this_thread, "is_asking", False):
             _this_thread.found = self
             return gate
-        ordering.note_wait(self.job)  # C++ waits for a future unseen, so it is taken as done now.
+        self._order()  # C++ waits for a future unseen, so it is taken as done now.
         # Only a callback that raises gives a future an error that C++ sees too.
         future = gate.then(_open_outcome)
         waiting = [(gate, outputs)]  # A job keeps its callbacks, but must not keep the tensors.

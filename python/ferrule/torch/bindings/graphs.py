@@ -1,6 +1,10 @@
 """The base classes of `torch.cuda.CUDAGraph` and `torch.accelerator.Graph`."""
 
+import ctypes
+import threading
 import weakref
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -9,13 +13,16 @@ from ferrule.torch.bindings import pools
 from ferrule.unsupported import unsupported
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
+_Callback = ctypes.CFUNCTYPE(ctypes.c_bool)
+# Its `failure` is what a call in the graph has raised, which cannot pass through C.
+_replay = threading.local()
 
 
 def _needs_nvidia(self: object, *arguments: object) -> NoReturn:
     raise unsupported("that needs a graph of NVIDIA's driver; Ferrule's are its own")
 
 
-class _Capture:
+class Capture:
     """Owns the runtime's graph. Subclasses of GraphBase have a `__del__` of their own."""
 
     def __init__(self, pool: tuple[int, int]) -> None:
@@ -26,10 +33,28 @@ class _Capture:
         self.is_under_way = True
         self.is_whole = False
         self.retained_pools: dict[tuple[int, int], pools.Retained] = {}
-        self.external_events: list[object] = []
+        self.kept: list[object] = []  # For replays to use.
+        # For each stream of a library's own, what must live until each event on it is awaited.
+        self.unjoined: defaultdict[Any, dict[Any, object]] = defaultdict(dict)
+
+    def add_call(self, work: Callable[[], object], used: Sequence[Any]) -> None:
+        """Each replay does `work` at this point, once it has checked the memory of `used`."""
+
+        def call() -> bool:
+            try:
+                work()
+            except BaseException as error:
+                _replay.failure = error
+                return False
+            return True
+
+        self.kept.append(callback := _Callback(call))
+        tensors = (ctypes.c_void_p * len(used))(*(tensor._cdata for tensor in used))
+        adapter.call("capture_python", callback, tensors, len(used))
 
     def end(self) -> None:
         self.is_under_way = False
+        self.unjoined.clear()
         _capturing.pop(self.handle, None)
         adapter.call("graph_end", self.handle)
         self.is_whole = True
@@ -45,7 +70,7 @@ class _Capture:
 
 
 class GraphBase:
-    __capture: _Capture | None = None
+    __capture: Capture | None = None
     __generators: tuple[Any, ...] = ()
 
     def __new__(cls, keep_graph: bool = False, num_rng_states: int = 8) -> Any:
@@ -67,7 +92,7 @@ class GraphBase:
                 "This CUDAGraph instance already owns a captured graph. To capture a new graph, "
                 "create a new instance."
             )
-        self.__capture = _Capture(pool if pool and any(pool) else pools.new_pool_id(False))
+        self.__capture = Capture(pool if pool and any(pool) else pools.new_pool_id(False))
         _capturing[self.__capture.handle] = self
         for generator in self.__generators:
             adapter.call("register_generator", self.__capture.handle, generator._cdata)
@@ -79,22 +104,22 @@ class GraphBase:
             raise RuntimeError("The current stream is not currently capturing.")
         return graph
 
-    def __under_way(self, method: str) -> _Capture:
+    def _under_way(self, method: str) -> Capture:
         if not self.__capture or not self.__capture.is_under_way:
             raise RuntimeError(f"Called CUDAGraph::{method} without a capture under way.")
         return self.__capture
 
     def _retain_pool(self, pool: tuple[int, int]) -> None:
-        capture = self.__under_way("retain_pool")
+        capture = self._under_way("retain_pool")
         if pool != capture.pool and pool not in capture.retained_pools:
             capture.retained_pools[pool] = pools.Retained(capture.device, pool)
 
     def _capture_external_event(self, event: Any, is_wait: bool) -> None:
-        self.__under_way("capture_event").external_events.append(event)
+        self._under_way("capture_event").kept.append(event)
         adapter.call("capture_event", event.event_id, is_wait)
 
     def capture_end(self) -> None:
-        capture = self.__under_way("capture_end")
+        capture = self._under_way("capture_end")
         if slot.module().current_stream() != capture.stream:
             raise RuntimeError("Capture must end on the same stream it began on.")
         capture.end()
@@ -102,7 +127,7 @@ class GraphBase:
     # Later releases end a capture in two steps.
     capture_end_pre = capture_end
 
-    def __whole(self, method: str) -> _Capture:
+    def __whole(self, method: str) -> Capture:
         if not self.__capture or not self.__capture.is_whole:
             raise RuntimeError(
                 f"Called CUDAGraph::{method} without a preceding successful capture."
@@ -132,7 +157,12 @@ class GraphBase:
 
     def replay(self) -> None:
         capture = self.__whole("replay")
-        adapter.call("graph_replay", capture.handle, capture.device)
+        try:
+            adapter.call("graph_replay", capture.handle, capture.device)
+        except RuntimeError:
+            if "failure" not in vars(_replay):
+                raise
+            raise vars(_replay).pop("failure") from None
 
     def pool(self) -> tuple[int, int]:
         return self.__whole("pool()").pool
@@ -153,6 +183,10 @@ class GraphBase:
 
 # By the runtime's handle.
 _capturing: weakref.WeakValueDictionary[int, GraphBase] = weakref.WeakValueDictionary()
+
+
+def current_capture() -> Capture:
+    return GraphBase.get_currently_capturing_graph()._under_way("current_capture")
 
 
 def is_capturing() -> bool:

@@ -12,7 +12,7 @@ from torch._C import _distributed_c10d as c10d
 from ferrule import _core, _debug
 from ferrule.compat.torch import work
 from ferrule.torch import adapter, slot
-from ferrule.torch.distributed import buffers, deadlocks, nccl, nccl_ops, ordering
+from ferrule.torch.distributed import buffers, capturing, deadlocks, nccl, nccl_ops, ordering
 from ferrule.torch.distributed.gloo import HostRoute
 from ferrule.torch.distributed.lanes import Job
 from ferrule.torch.distributed.messages import Message
@@ -47,19 +47,26 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def _submit(backend: nccl.ProcessGroupNCCL, name: str, index: int, arguments: list[Any]) -> Job:
+def _plan(
+    backend: nccl.ProcessGroupNCCL, name: str, index: int, arguments: list[Any]
+) -> tuple[capturing.Start, Message | None]:
+    """Checks a call. Returns what starts it, and its message if it is one."""
     tensors = _tensors_in(arguments)
     if name != "barrier":  # Its tensor, and that one's device, are only a guess.
         nccl_ops.check_dtypes(backend.communicator, name, tensors)
         backend.use_device(index)
     plan = nccl_ops.PLANS[name](backend.communicator, *arguments)
     if isinstance(plan, Message):
-        return backend.submit_message(index, plan)
-    if name != "barrier":
-        backend.check_devices(index)
+        return functools.partial(backend.submit_message, index, plan), plan
     title = name.strip("_")
     needs_all = title.startswith(_NEED_ALL_RANKS) and all(tensor.numel() for tensor in tensors)
-    return backend.submit_collective(index, plan, title, needs_all)
+
+    def start() -> Job:
+        if name != "barrier":
+            backend.check_devices(index)
+        return backend.submit_collective(index, plan, title, needs_all)
+
+    return start, None
 
 
 def _describe(
@@ -79,34 +86,49 @@ def _make_kernel(name: str, op: Any, original: Any) -> Callable[..., Any]:
     group_position = names.index("process_group")
     has_tensor_result = len(op._schema.returns) == 2
 
+    def own(named: dict[str, Any]) -> list[Any]:
+        return [value for key, value in named.items() if key not in _SHARED_PARAMETERS]
+
+    def run(route: Any, device: torch.device, named: dict[str, Any], is_async: bool) -> Job:
+        arguments = list(named.values())
+        with _debug.hidden():
+            buffers.wait_for_stream(device)
+            if not isinstance(route, HostRoute):
+                job = _plan(route, name, device.index, own(named))[0]()
+            elif name in _MESSAGES:
+                raise RuntimeError("the gloo backend cannot send or receive CUDA tensors")
+            else:
+                job = route.start(op, device.index, arguments, group_position)
+        if _core.is_watching() and slot.module().is_initialized():
+            collective = _describe(name, device.index, arguments[: group_position + 1], named)
+            ordering.note_start(job, route, collective, is_async)
+        if not is_async and getattr(route, "batch", None) is None:
+            deadlocks.wait(job)
+        return job
+
+    def capture(route: Any, device: torch.device, named: dict[str, Any], is_async: bool) -> Job:
+        with _debug.hidden():
+            start, message = _plan(route, name, device.index, capturing.unowned(own(named)))
+        arguments = list(named.values())[: group_position + 1]
+        call = capturing.Call(start, _describe(name, device.index, arguments, named))
+        job: Job = route.capture(call, message, is_async)
+        return job
+
     @work.untraced
     def kernel(keys: Any, *given: Any) -> Any:
         arguments = [*given, *(parameter.default_value for parameter in parameters[len(given) :])]
         route = route_of(c10d.ProcessGroup.unbox(arguments[group_position]))
         if route is None:
             return original.call_boxed(keys, *arguments)
-        if slot.module().is_initialized() and slot.natives._cuda_isCurrentStreamCapturing():
-            raise NotImplementedError("Ferrule cannot capture a collective in a CUDA graph")
         named = dict(zip(names, arguments, strict=True))
-        with torch._C.DisableTorchFunction(), _debug.hidden():
+        with torch._C.DisableTorchFunction():
             device = next(
                 t.device for t in _tensors_in(arguments[:group_position]) if slot.holds(t)
             )
-            buffers.wait_for_stream(device)
-            if not isinstance(route, HostRoute):
-                own = [value for key, value in named.items() if key not in _SHARED_PARAMETERS]
-                job = _submit(route, name, device.index, own)
-            elif name in _MESSAGES:
-                raise RuntimeError("the gloo backend cannot send or receive CUDA tensors")
-            else:
-                job = route.start(op, device.index, arguments, group_position)
-        is_async = named.get("async_op", True)
-        if _core.is_watching() and slot.module().is_initialized():
-            with torch._C.DisableTorchFunction():
-                collective = _describe(name, device.index, arguments[: group_position + 1], named)
-                ordering.note_start(job, route, collective, is_async)
-        if not is_async and getattr(route, "batch", None) is None:
-            deadlocks.wait(job)
+            # Gloo and a barrier make the host wait, which spoils a capture.
+            can_be_captured = not isinstance(route, HostRoute) and name != "barrier"
+            how = capture if can_be_captured and capturing.is_under_way(device) else run
+            job = how(route, device, named, named.get("async_op", True))
         boxed = work.start(job, _tensors_in(arguments[0])).boxed()
         return (arguments[0], boxed) if has_tensor_result else boxed
 

@@ -19,7 +19,7 @@ from torch._C import _distributed_c10d as c10d
 
 from ferrule.torch import slot
 from ferrule.torch.bindings.nccl import VERSION
-from ferrule.torch.distributed import deadlocks, network, ordering
+from ferrule.torch.distributed import capturing, deadlocks, network, ordering
 from ferrule.torch.distributed.communicator import Communicator
 from ferrule.torch.distributed.deadlocks import Call
 from ferrule.torch.distributed.lanes import Action, Job, Lane
@@ -40,6 +40,7 @@ class _Batch:
     device_index: int | None = None
     messages: list[Message] = dataclasses.field(default_factory=list)
     collectives: list[Job] = dataclasses.field(default_factory=list)
+    captured: list[capturing.Call] = dataclasses.field(default_factory=list)
 
 
 def _unused_part(store: Any, rank: int) -> Any:
@@ -145,6 +146,12 @@ class ProcessGroupNCCL(c10d.ProcessGroupGloo):
         """A group that was connected eagerly runs even its messages on its one stream."""
         return self._eager_device is None
 
+    def lane_for(self, message: Message) -> int | None:
+        """Of a message outside a batch."""
+        if message.peer == self.rank():
+            raise ValueError("a rank can send to itself only within batch_isend_irecv")
+        return message.peer if self._has_lanes_for_pairs() else None
+
     def submit_message(self, index: int, message: Message) -> Job:
         self._check_health()
         if message.is_send:
@@ -153,9 +160,7 @@ class ProcessGroupNCCL(c10d.ProcessGroupGloo):
             self.batch.device_index = index
             self.batch.messages.append(message)
             return self.batch.job
-        if message.peer == self.rank():
-            raise ValueError("a rank can send to itself only within batch_isend_irecv")
-        key = message.peer if self._has_lanes_for_pairs() else None
+        key = self.lane_for(message)
         action, call = self._messenger.plan([message], key)
         if key not in self._lanes:
             # NCCL's host waits for the peer here, so nothing that is called later can start.
@@ -163,8 +168,28 @@ class ProcessGroupNCCL(c10d.ProcessGroupGloo):
             self._greeting = self._submit(index, *greeting, key)
         return self._submit(index, action, call, key)
 
+    def capture(self, call: capturing.Call, message: Message | None, is_async: bool) -> Job:
+        self._check_health()
+        if self.batch:
+            self.batch.captured.append(call)
+            return self.batch.job
+        lane = None if message is None else self.lane_for(message)
+        return capturing.add(self, lane, call.start, [call], is_async, Job())
+
+    def _replay_batch(self, starts: list[capturing.Start]) -> Job:
+        self._group_start()
+        try:
+            for start in starts:
+                start()
+        finally:
+            job = self.end_batch()
+        return job
+
     def end_batch(self) -> Job:
         batch, self.batch = self.batch or _Batch(), None
+        if batch.captured:
+            replay = functools.partial(self._replay_batch, [call.start for call in batch.captured])
+            return capturing.add(self, None, replay, batch.captured, True, batch.job)
         if batch.device_index is None:
             batch.job.set_result(None)
             return batch.job

@@ -14,14 +14,12 @@ from ferrule import _core
 from ferrule.torch import slot
 from ferrule.torch.refusals import refusal
 
-# These win over the user's options, which tune Triton or CUDA graphs.
+# These win over the user's options, which tune Triton.
 _SETTINGS = {
     "cuda_backend": "cpp",
     "cpu_backend": "cpp",
     # Random numbers come from the device's generator, and so equal eager mode's.
     "fallback_random": True,
-    "triton.cudagraphs": False,
-    "graph_partition": False,
     "cpp_wrapper": False,
     "fx_wrapper": False,
     "max_autotune": False,
@@ -64,8 +62,12 @@ def compile_graph(
         return original(model_, example_inputs_, *args, **kwargs)
     if V.aot_compilation is True:
         refusal("compile for CUDA ahead of time with AOTInductor")()
+    has_cuda_graphs = options.get("triton.cudagraphs", config.triton.cudagraphs) and slot.IS_CUDA
     if _must_run_eagerly(model_):
-        return torch._dynamo.lookup_backend("aot_eager")(model_, example_inputs_)
+        backend = "cudagraphs" if has_cuda_graphs else "aot_eager"
+        return torch._dynamo.lookup_backend(backend)(model_, example_inputs_)
+    if not has_cuda_graphs:
+        options |= {"triton.cudagraphs": False, "graph_partition": False}
     known = config.get_config_copy()
     kwargs["config_patches"] = options | {k: v for k, v in _SETTINGS.items() if k in known}
     return original(model_, example_inputs_, *args, **kwargs)
