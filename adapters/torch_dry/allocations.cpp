@@ -1,5 +1,5 @@
 // Tells the tally and the stand-ins what PyTorch's own allocator does, and forgets the values in
-// freed blocks.
+// freed blocks. Where Ferrule's allocator takes its place, the tally hears from that by itself.
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <bit>
@@ -46,7 +46,7 @@ void settle(Account &account, const Stats &stats) {
 }
 
 template <typename Entry>
-void hear(const Entry &entry) {
+void tell_tally(const Entry &entry) {
   const Stats stats = allocator::getDeviceStats(entry.device_);
   Account &account = accounts[entry.device_];
   const std::lock_guard guard(account.lock);
@@ -54,14 +54,18 @@ void hear(const Entry &entry) {
   fe_tally_set_reserved(account.device, stats.reserved_bytes[0].current);
   if (entry.action_ == Entry::ALLOC) {
     account.pending = {entry.addr_, entry.size_, current_site};
-    fe_block_begin(entry.addr_, entry.size_);
     unsettled_devices |= uint64_t{1} << entry.device_;
   } else if (entry.action_ == Entry::FREE_REQUESTED) {
     fe_tally_free(account.device, entry.addr_);
-    fe_block_end(entry.addr_);
   } else if (entry.action_ == Entry::OOM) {
     fe_tally_refuse(account.device, entry.size_, current_site);
   }
+}
+
+template <typename Entry>
+void tell_stand_ins(const Entry &entry) {
+  if (entry.action_ == Entry::ALLOC) fe_block_begin(entry.addr_, entry.size_);
+  if (entry.action_ == Entry::FREE_REQUESTED) fe_block_end(entry.addr_);
   if (entry.action_ == Entry::ALLOC || entry.action_ == Entry::FREE_REQUESTED) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     fe_values_mark(reinterpret_cast<void *>(entry.addr_), entry.size_, FE_UNKNOWN);
@@ -74,19 +78,20 @@ void attach() {
   for (int i = 0; i < count; i++) {
     if (fe_device_get(i, &accounts[i].device) != FE_OK) return;
   }
-  allocator::attachAllocatorTraceTracker([](const auto &entry) {
-    fe_forecast_pause();
-    hear(entry);
-    fe_forecast_resume();
-  });
+  allocator::attachAllocatorTraceTracker(
+      [is_native = allocator::name() == "native"](const auto &entry) {
+        const Untimed untimed;
+        if (is_native) tell_tally(entry);
+        tell_stand_ins(entry);
+      });
 }
 
 }  // namespace
 
 FERRULE_EXPORT void ferrule_dry_watch_allocator() {
   static std::once_flag once;
-  if (allocator::get()->initialized() && allocator::name() == "native")
-    std::call_once(once, attach);
+  const bool has_trackers = allocator::name() == "native" || allocator::name() == "ferrule";
+  if (allocator::get()->initialized() && has_trackers) std::call_once(once, attach);
 }
 
 void begin_allocating() {

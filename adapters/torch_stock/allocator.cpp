@@ -13,16 +13,6 @@ namespace {
 std::atomic<int> device_count;         // 0 until PyTorch initialises CUDA.
 std::atomic<fe_device *> only_device;  // Spares a free the search for its owner.
 
-[[noreturn]] void refuse(const char *what, const char *remedy) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, "Ferrule's allocator cannot ", what, ". ", remedy);
-}
-
-[[noreturn]] void refuse_checkpoints() {
-  refuse("restore a pool, as torch.compile's CUDA graph trees need",
-         "Use a mode other than \"reduce-overhead\" and \"max-autotune\", or set "
-         "torch._inductor.config.triton.cudagraph_trees = False.");
-}
-
 fe_status find_owner(const void *pointer, fe_device **out_device) {
   *out_device = only_device.load(std::memory_order_relaxed);
   return *out_device ? FE_OK : fe_memory_owner(address_of(pointer), out_device);
@@ -44,7 +34,8 @@ void release(void *pointer) {
 
 class Allocator final : public native::CUDAAllocator {
  public:
-  explicit Allocator(native::CUDAAllocator *replaced) : replaced_(replaced) {}
+  Allocator(native::CUDAAllocator *replaced, bool is_compact)
+      : replaced_(replaced), is_compact_(is_compact) {}
 
   std::string name() override { return "ferrule"; }
   bool initialized() override { return device_count > 0; }
@@ -61,8 +52,7 @@ class Allocator final : public native::CUDAAllocator {
   c10::DataPtr allocate(size_t size_bytes) override {
     if (!caches()) return replaced_->allocate(size_bytes);
     const DeviceIndex index = c10::cuda::current_device();
-    void *pointer = take(index, c10::cuda::getCurrentCUDAStream(index), size_bytes);
-    return {pointer, pointer, release, {c10::kCUDA, index}};
+    return owning(index, take(index, c10::cuda::getCurrentCUDAStream(index), size_bytes));
   }
 
   void *raw_alloc(size_t size_bytes) override { return allocate(size_bytes).release_context(); }
@@ -94,6 +84,7 @@ class Allocator final : public native::CUDAAllocator {
     for (DeviceIndex index = 0; index < device_count; index++) {
       check(fe_pool_empty_cache(device_at(index), pool_of(pool)));
     }
+    if (const auto failure = take_tracker_failure()) std::rethrow_exception(failure);
   }
 
   void enable(bool is_caching) override { replaced_->enable(is_caching); }
@@ -198,14 +189,20 @@ class Allocator final : public native::CUDAAllocator {
     set_pool_flag(index, pool, FE_POOL_NO_SPLIT, true);
   }
 
-  std::shared_ptr<native::AllocatorState> getCheckpointState(DeviceIndex,
-                                                             c10::MempoolId_t) override {
-    refuse_checkpoints();
+  std::shared_ptr<native::AllocatorState> getCheckpointState(DeviceIndex index,
+                                                             c10::MempoolId_t pool) override {
+    return save_pool(index, pool);
   }
 
-  native::CheckpointDelta setCheckpointPoolState(DeviceIndex,
-                                                 std::shared_ptr<native::AllocatorState>) override {
-    refuse_checkpoints();
+  native::CheckpointDelta setCheckpointPoolState(
+      DeviceIndex index, std::shared_ptr<native::AllocatorState> state) override {
+    return restore_pool(index, state.get());
+  }
+
+  bool checkPoolLiveAllocations(DeviceIndex index, c10::MempoolId_t pool,
+                                const std::unordered_set<void *> &expected) override {
+    const std::vector<void *> blocks = live_blocks(index, pool);
+    return expected == std::unordered_set(blocks.begin(), blocks.end());
   }
 
   // Segments and history.
@@ -218,6 +215,9 @@ class Allocator final : public native::CUDAAllocator {
       std::ranges::move(segments_of(index, pool), std::back_inserter(info.segments));
       info.device_traces.emplace_back();
     }
+    // NCCL's backends register what they find here, and deregister only whole segments. The runs of
+    // pages under `compact` are none: they are cut up and unmapped at any time.
+    if (is_compact_) std::erase_if(info.segments, [](const auto &it) { return it.is_expandable; });
     return info;
   }
 
@@ -246,13 +246,20 @@ class Allocator final : public native::CUDAAllocator {
 
   void recordHistory(bool is_enabled, native::CreateContextFn, size_t, native::RecordContext,
                      bool) {
-    if (is_enabled) refuse("record history for C++", "torch.cuda.memory's functions work.");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !is_enabled,
+        "Ferrule's allocator cannot record history for C++. torch.cuda.memory's functions work.");
     check(fe_history_record(nullptr));
   }
 
-  void attachAllocatorTraceTracker(native::AllocatorTraceTracker) override {
-    refuse("announce its segments, as NCCL's registration of buffers needs",
-           "Run without `--driver cuda` for that.");
+  void attachAllocatorTraceTracker(native::AllocatorTraceTracker tracker) override {
+    if (is_compact_ && wants_all_registered()) {
+      TORCH_WARN_ONCE(
+          "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK registers only the memory of MemPools "
+          "under "
+          "Ferrule's compact allocator. With `--allocator torch` it registers all.");
+    }
+    attach_tracker(std::move(tracker));
   }
 
   // Other devices and processes.
@@ -273,10 +280,7 @@ class Allocator final : public native::CUDAAllocator {
   // A bare handle is the oldest of the formats that PyTorch's own allocator opens.
   native::ShareableHandle shareIpcHandle(void *pointer) override {
     const native::SegmentInfo segment = segment_around(pointer);
-    if (segment.is_expandable) {
-      refuse("share mapped pages with another process",
-             "Use `--allocator torch`, without expandable segments.");
-    }
+    if (segment.is_expandable) return lend_pages(pointer);
     cudaIpcMemHandle_t handle;
     C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, pointer_to(segment.address)));
     return {static_cast<ptrdiff_t>(address_of(pointer) - segment.address),
@@ -284,6 +288,7 @@ class Allocator final : public native::CUDAAllocator {
   }
 
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+    if (std::shared_ptr<void> pages = borrow_pages(handle)) return pages;
     return replaced_->getIpcDevPtr(std::move(handle));
   }
 
@@ -292,10 +297,18 @@ class Allocator final : public native::CUDAAllocator {
   // compute-sanitizer needs.
   bool caches() const { return !is_uncached_ && isEnabled(); }
 
+  static bool wants_all_registered() {
+    return c10::utils::check_env("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK") == true;
+  }
+
   void *take(DeviceIndex index, cudaStream_t stream, size_t size_bytes) {
     if (!size_bytes) return nullptr;
     fe_addr address;
     const fe_status status = fe_memory_allocate(adopt(index, stream), size_bytes, &address);
+    if (const auto failure = take_tracker_failure()) {
+      fe_memory_free(device_at(index), address);
+      std::rethrow_exception(failure);
+    }
     if (status == FE_NO_DEVICE_MEMORY) throw_shortage();
     TORCH_CHECK(status != FE_DEVICE_LOST, "CUDA error: ", fe_last_error());
     check(status);
@@ -326,6 +339,7 @@ class Allocator final : public native::CUDAAllocator {
   }
 
   native::CUDAAllocator *replaced_;
+  const bool is_compact_;
   const bool is_uncached_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true;
   std::mutex observers_lock_;
   std::vector<native::OutOfMemoryObserver> shortage_observers_, rejection_observers_;
@@ -333,10 +347,14 @@ class Allocator final : public native::CUDAAllocator {
 
 }  // namespace
 
+c10::DataPtr owning(DeviceIndex index, void *block) {
+  return {block, block, release, {c10::kCUDA, index}};
+}
+
 // False if PyTorch's allocator is in use already.
-extern "C" __attribute__((visibility("default"))) bool ferrule_stock_install() {
+extern "C" __attribute__((visibility("default"))) bool ferrule_stock_install(bool is_compact) {
   if (native::get()->initialized()) return false;
-  auto *allocator = new Allocator(native::get());
+  auto *allocator = new Allocator(native::get(), is_compact);
   native::allocator.store(allocator);
   c10::SetAllocator(c10::kCUDA, allocator, UINT8_MAX);
   return true;

@@ -22,6 +22,19 @@ Kept &kept() {
   return *instance;
 }
 
+// NCCL registers windows in this order, which unlike addresses is the same on every rank. It has a
+// lock of its own, since it is written under the allocator's.
+struct Supplied {
+  std::mutex lock;
+  std::map<fe_addr, int32_t> order;
+  int32_t count = 0;
+};
+
+Supplied &supplied() {
+  static auto *instance = new Supplied;
+  return *instance;
+}
+
 // These three are called from C, so nothing may be thrown out of them.
 bool ask_filter(void *filter, uintptr_t stream) noexcept {
   try {
@@ -36,6 +49,8 @@ fe_status supply(void *source, size_t size_bytes, int index, uintptr_t,
   try {
     const c10::cuda::CUDAGuard guard(static_cast<DeviceIndex>(index));
     *out_address = address_of(static_cast<native::CUDAAllocator *>(source)->raw_alloc(size_bytes));
+    const std::lock_guard order_guard(supplied().lock);
+    if (*out_address) supplied().order[*out_address] = supplied().count++;
     return FE_OK;
   } catch (const std::exception &error) {
     return fe_fail(FE_DEVICE_FAULT, "the pool's allocator failed: %s", error.what());
@@ -44,6 +59,10 @@ fe_status supply(void *source, size_t size_bytes, int index, uintptr_t,
 
 void take_back(void *source, fe_addr address, size_t, int, uintptr_t) noexcept {
   try {
+    {
+      const std::lock_guard guard(supplied().lock);
+      supplied().order.erase(address);
+    }
     static_cast<native::CUDAAllocator *>(source)->raw_delete(pointer_to(address));
   } catch (const std::exception &error) {
     fe_fail(FE_DEVICE_FAULT, "the pool's allocator failed: %s", error.what());
@@ -83,10 +102,20 @@ void retain_pool(DeviceIndex index, c10::MempoolId_t pool,
   const fe_supplier supplier{sizeof supplier, source.get(), supply, take_back};
   const bool is_foreign = source && source.get() != native::get();
   check(fe_pool_retain(device_at(index), pool_of(pool), is_foreign ? &supplier : nullptr));
+  int use_count;
+  check(fe_pool_use_count(device_at(index), pool_of(pool), &use_count));
+  // A MemPool is what `register_mem_pool` takes.
+  if (use_count == 1) set_pool_flag(index, pool, FE_POOL_REGISTRABLE, true);
   const std::lock_guard guard(kept().lock);
   if (is_foreign && std::ranges::find(kept().sources, source) == kept().sources.end()) {
     kept().sources.push_back(std::move(source));
   }
+}
+
+int32_t supply_order(fe_addr segment) {
+  const std::lock_guard guard(supplied().lock);
+  const auto found = supplied().order.find(segment);
+  return found == supplied().order.end() ? -1 : found->second;
 }
 
 }  // namespace ferrule::stock

@@ -29,6 +29,11 @@ native::SegmentInfo translate(DeviceIndex index, const fe_snapshot_segment &ours
   return segment;
 }
 
+// Only some releases have it.
+void set_order(auto &segment, int32_t order) {
+  if constexpr (requires { segment.registration_counter; }) segment.registration_counter = order;
+}
+
 }  // namespace
 
 std::vector<native::SegmentInfo> segments_of(DeviceIndex index, c10::MempoolId_t pool) {
@@ -41,7 +46,9 @@ std::vector<native::SegmentInfo> segments_of(DeviceIndex index, c10::MempoolId_t
     const fe_snapshot_segment &ours = snapshot->segments[i];
     if (pool == c10::MempoolId_t{0, 0} ||
         pool == c10::MempoolId_t{ours.pool.first, ours.pool.second}) {
-      segments.push_back(translate(index, ours, blocks));
+      const int32_t order = supply_order(ours.address);
+      set_order(segments.emplace_back(translate(index, ours, blocks)),
+                order < 0 ? static_cast<int32_t>(i) : order);
     }
     blocks += ours.block_count;
   }

@@ -34,6 +34,8 @@ inline fe_stream *adopt(DeviceIndex index, cudaStream_t stream) {
   return adopted;
 }
 
+c10::DataPtr owning(DeviceIndex index, void *block);
+
 // The pool {0, 0} stands for all.
 std::vector<native::SegmentInfo> segments_of(DeviceIndex index, c10::MempoolId_t pool);
 native::SegmentInfo segment_around(const void *pointer);
@@ -46,5 +48,21 @@ void set_pool_flag(DeviceIndex index, c10::MempoolId_t pool, fe_pool_flags flag,
 // `source` may be null. Otherwise it supplies the pool's segments, and is kept for good.
 void retain_pool(DeviceIndex index, c10::MempoolId_t pool,
                  std::shared_ptr<native::CUDAAllocator> source);
+
+// Where a segment that a pool's allocator supplied comes among all such, or else -1.
+int32_t supply_order(fe_addr segment);
+
+std::shared_ptr<native::AllocatorState> save_pool(DeviceIndex index, c10::MempoolId_t pool);
+native::CheckpointDelta restore_pool(DeviceIndex index, const native::AllocatorState *state);
+std::vector<void *> live_blocks(DeviceIndex index, c10::MempoolId_t pool);
+
+// It runs under the allocator's lock, so it must not call the allocator.
+void attach_tracker(native::AllocatorTraceTracker tracker);
+// The first thing that a tracker has thrown on this thread since the last call, or null.
+std::exception_ptr take_tracker_failure();
+
+// For a pointer into a live block on mapped pages. Borrowing yields null for any other handle.
+native::ShareableHandle lend_pages(void *pointer);
+std::shared_ptr<void> borrow_pages(const std::string &bytes);
 
 }  // namespace ferrule::stock

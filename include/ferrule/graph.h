@@ -22,6 +22,9 @@ typedef struct fe_graph fe_graph;
 FE_API FE_NODISCARD fe_status fe_graph_begin(fe_stream *stream, fe_pool_id pool,
                                              fe_graph **out_graph);
 
+/* The same, for a caller that sends allocations to pools itself: the graph has none. */
+FE_API FE_NODISCARD fe_status fe_graph_begin_without_pool(fe_stream *stream, fe_graph **out_graph);
+
 /* Ends the capture and frees its streams, whatever it returns. The graph cannot be launched after
  * FE_NOT_CAPTURABLE, for a spoilt capture, or FE_NOT_READY, for a stream whose work the first has
  * not waited for. */
@@ -40,7 +43,7 @@ FE_API FE_NODISCARD fe_status fe_graph_own(fe_graph *graph, void (*release)(void
 /* Waits for the graph's launches, or abandons its capture. Accepts null. */
 FE_API fe_status fe_graph_destroy(fe_graph *graph);
 
-/* {0, 0} if `graph` is not one. */
+/* {0, 0} if `graph` has none, or is not one. */
 FE_API fe_pool_id fe_graph_pool(const fe_graph *graph);
 
 /* The copies, fills, callbacks and launches that it has captured; 0 if `graph` is not one. */

@@ -97,6 +97,15 @@ typedef struct fe_snapshot_event {
   const char *label; /* Null for none. */
 } fe_snapshot_event;
 
+/* Runs under the allocator's lock, so it must not call that device's allocator. It hears of a whole
+ * segment after that is allocated and before it is freed. An event has no time, stack or label. */
+typedef void (*fe_history_listener)(void *context, int device_index,
+                                    const fe_snapshot_event *event);
+
+/* Until `fe_shutdown`, tells `listener` what every allocator does, whether or not history is being
+ * recorded. At most 64 listeners, called in the order given. */
+FE_API FE_NODISCARD fe_status fe_history_listen(fe_history_listener listener, void *context);
+
 typedef struct fe_snapshot_block {
   fe_addr address;
   uint64_t size_bytes, requested_bytes;

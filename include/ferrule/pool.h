@@ -32,6 +32,9 @@ FE_API FE_NODISCARD fe_status fe_memory_set_supplier(fe_device *device,
 typedef enum fe_pool_flags {
   FE_POOL_LENDS = 1,    /* The default pool may borrow its cached blocks instead of failing. */
   FE_POOL_NO_SPLIT = 2, /* A block takes its whole segment. */
+  /* Under `compact` it is made of whole segments, which a library can register with a network card,
+   * and not of mapped pages. Set it before the pool's first allocation. */
+  FE_POOL_REGISTRABLE = 4,
 } fe_pool_flags;
 
 /* Adds a user to a pool, creating it if need be. A new pool takes its segments from `supplier`, or

@@ -58,6 +58,11 @@ def device_name() -> str:
     return os.environ.get("FERRULE_AS", "").strip().lower() or "cuda"
 
 
+def allocator_name() -> str:
+    """Empty where the driver's default is to be used."""
+    return os.environ.get("FERRULE_ALLOCATOR", "").strip().lower()
+
+
 def is_dry(given: object = None) -> bool:
     value = os.environ.get("FERRULE_DRY", "") if given is None else given
     return str(value).strip().lower() in ("1", "true", "yes", "on")

@@ -45,17 +45,18 @@ fe_status fe_allocator_acquire_segment(fe_allocator *allocator, fe_segment *segm
 
 void fe_allocator_release_segment(fe_allocator *allocator, const fe_segment *segment) {
   const fe_memory_source *source = &allocator->source;
-  if (segment->pool->supplier.allocate) {
-    fe_supplier_release(allocator, segment);
-  } else {
-    source->segment_free(source->context, segment->address, segment->size_bytes);
-  }
   if (segment->size_bytes >= allocator->settings.max_split_bytes) {
     fe_counter_fall(&allocator->stats.oversize_segments, 1);
   }
   allocator->stats.num_device_free++;
   fe_counters_fall(&allocator->stats.segment, segment->is_small, 1);
+  /* First, since a listener may have to deregister the memory. */
   fe_allocator_note_released(allocator, segment);
+  if (segment->pool->supplier.allocate) {
+    fe_supplier_release(allocator, segment);
+  } else {
+    source->segment_free(source->context, segment->address, segment->size_bytes);
+  }
 }
 
 fe_status fe_allocator_add_pages(const fe_allocator *allocator, fe_addr address, size_t size_bytes,

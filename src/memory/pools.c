@@ -133,7 +133,7 @@ fe_status fe_allocator_pool_release(fe_allocator *allocator, fe_pool_id id) {
 }
 
 fe_status fe_allocator_pool_set_flags(fe_allocator *allocator, fe_pool_id id, uint32_t flags) {
-  if (flags & ~(uint32_t)(FE_POOL_LENDS | FE_POOL_NO_SPLIT)) {
+  if (flags & ~(uint32_t)(FE_POOL_LENDS | FE_POOL_NO_SPLIT | FE_POOL_REGISTRABLE)) {
     return fe_fail(FE_INVALID_ARGUMENT, "0x%" PRIx32 " is not a set of pool flags", flags);
   }
   fe_pool *pool;

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "base/units.h"
+#include "ferrule/forecast.h"
 #include "runtime/address_map.h"
 #include "runtime/residency.h"
 #include "runtime/stream.h"
@@ -12,7 +14,8 @@
 #define SEGMENT_ALIGNMENT_BYTES 512
 
 static uint64_t room_bytes(const fe_device *device) {
-  return device->info.total_bytes - device->info.context_bytes - device->held_bytes;
+  const uint64_t usable_bytes = device->info.total_bytes - device->info.context_bytes;
+  return usable_bytes - fe_min_size(device->held_bytes, usable_bytes);
 }
 
 fe_status fe_device_free_bytes(fe_device *device, uint64_t *out_bytes) {
@@ -37,6 +40,17 @@ static fe_status check_room(fe_device *device, size_t size_bytes) {
                  fe_size_format(size_bytes).text);
 }
 
+/* Also charges a dry run's host for the call that a real driver would have taken. */
+static void hold(fe_device *device, size_t size_bytes) {
+  fe_usage_add_held(device, (int64_t)size_bytes);
+  fe_forecast_call(FE_CALL_ALLOCATE, size_bytes);
+}
+
+static void let_go(fe_device *device, size_t size_bytes) {
+  fe_usage_add_held(device, -(int64_t)size_bytes);
+  fe_forecast_call(FE_CALL_FREE, size_bytes);
+}
+
 static fe_status admit_segment(fe_device *device, fe_addr address, size_t size_bytes) {
   if (!address || address % SEGMENT_ALIGNMENT_BYTES) {
     return fe_fail(FE_BAD_DRIVER,
@@ -56,7 +70,7 @@ static fe_status segment_allocate(void *context, size_t size_bytes, fe_addr *out
   status = admit_segment(device, *out_address, size_bytes);
   if (status == FE_OK) {
     fe_residency_add(device, *out_address, size_bytes);
-    fe_usage_add_held(device, (int64_t)size_bytes);
+    hold(device, size_bytes);
   } else {
     device->api->free(device->handle, *out_address, size_bytes);
   }
@@ -77,7 +91,7 @@ static void segment_free(void *context, fe_addr address, size_t size_bytes) {
   fe_address_map_remove(address);
   fe_residency_remove(device, address, size_bytes);
   device->api->free(device->handle, address, size_bytes);
-  fe_usage_add_held(device, -(int64_t)size_bytes);
+  let_go(device, size_bytes);
 }
 
 static fe_status address_reserve(void *context, size_t size_bytes, fe_addr *out_address) {
@@ -95,7 +109,7 @@ static fe_status page_create(void *context, size_t size_bytes, fe_page **out_pag
   FE_TRY(check_room(device, size_bytes));
   fe_drv_page *page;
   FE_TRY(device->api->page_create(device->handle, size_bytes, &page));
-  fe_usage_add_held(device, (int64_t)size_bytes);
+  hold(device, size_bytes);
   *out_page = (fe_page *)page;
   return FE_OK;
 }
@@ -103,7 +117,7 @@ static fe_status page_create(void *context, size_t size_bytes, fe_page **out_pag
 static void page_destroy(void *context, fe_page *page, size_t size_bytes) {
   fe_device *device = context;
   device->api->page_destroy(device->handle, (fe_drv_page *)page);
-  fe_usage_add_held(device, -(int64_t)size_bytes);
+  let_go(device, size_bytes);
 }
 
 static fe_status page_map(void *context, fe_addr address, size_t size_bytes, fe_page *page) {
@@ -157,18 +171,21 @@ static void stream_await(void *context, fe_stream_key key) {
   fe_stream_unpin(stream);
 }
 
+/* In a dry run a supplier has its memory from the stand-ins, which have counted it. */
+static size_t uncounted(size_t size_bytes) { return fe_forecast_rates() ? 0 : size_bytes; }
+
 static fe_status supplied_add(void *context, fe_addr address, size_t size_bytes) {
   fe_device *device = context;
-  FE_TRY(check_room(device, size_bytes));
+  FE_TRY(check_room(device, uncounted(size_bytes)));
   FE_TRY(fe_address_map_add(device, address, size_bytes, false));
-  fe_usage_add_held(device, (int64_t)size_bytes);
+  fe_usage_add_held(device, (int64_t)uncounted(size_bytes));
   return FE_OK;
 }
 
 static void supplied_remove(void *context, fe_addr address, size_t size_bytes) {
   fe_device *device = context;
   fe_address_map_remove(address);
-  fe_usage_add_held(device, -(int64_t)size_bytes);
+  fe_usage_add_held(device, -(int64_t)uncounted(size_bytes));
 }
 
 fe_memory_source fe_device_memory_source(fe_device *device) {

@@ -1,13 +1,14 @@
 #include "ferrule/foreign.h"
 
 #include "base/text.h"
-#include "memory/policy.h"
 #include "runtime/runtime.h"
 #include "runtime/usage.h"
 
 fe_status fe_foreign_claim(fe_device *device, int64_t change_bytes) {
   FE_TRY(fe_device_check(device));
-  FE_LOCK_HOLD(&device->allocator->lock);
+  /* Not the allocator's: that is held while a pool's supplier calls the stand-ins. */
+  static fe_mutex lock = FE_MUTEX_INIT;
+  FE_MUTEX_HOLD(&lock);
   const int64_t held_bytes = (int64_t)device->held_bytes;
   const int64_t room_bytes =
       (int64_t)(device->info.total_bytes - device->info.context_bytes) - held_bytes;

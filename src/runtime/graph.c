@@ -31,7 +31,10 @@ static fe_pool_id unused_pool(fe_device *device) {
   }
 }
 
-fe_status fe_graph_begin(fe_stream *stream, fe_pool_id pool, fe_graph **out_graph) {
+static bool is_private(fe_pool_id pool) { return pool.first || pool.second; }
+
+/* `pool` may be null. */
+static fe_status begin(fe_stream *stream, const fe_pool_id *pool, fe_graph **out_graph) {
   FE_REQUIRE_POINTER(out_graph);
   *out_graph = NULL;
   FE_TRY(fe_stream_check(stream));
@@ -41,9 +44,11 @@ fe_status fe_graph_begin(fe_stream *stream, fe_pool_id pool, fe_graph **out_grap
   fe_graph *graph = slot;
   fe_allocator *allocator = stream->device->allocator;
   graph->device = stream->device;
-  graph->pool = pool.first || pool.second ? pool : unused_pool(stream->device);
+  graph->pool = !pool               ? (fe_pool_id){0, 0}
+                : is_private(*pool) ? *pool
+                                    : unused_pool(stream->device);
   fe_status status = fe_capture_begin(graph, stream);
-  if (status == FE_OK) {
+  if (status == FE_OK && pool) {
     status = fe_allocator_pool_begin(allocator, graph->pool, fe_capture_includes, graph);
     if (status != FE_OK) (void)fe_capture_end(graph);
   }
@@ -56,10 +61,18 @@ fe_status fe_graph_begin(fe_stream *stream, fe_pool_id pool, fe_graph **out_grap
   return FE_OK;
 }
 
+fe_status fe_graph_begin(fe_stream *stream, fe_pool_id pool, fe_graph **out_graph) {
+  return begin(stream, &pool, out_graph);
+}
+
+fe_status fe_graph_begin_without_pool(fe_stream *stream, fe_graph **out_graph) {
+  return begin(stream, NULL, out_graph);
+}
+
 fe_status fe_graph_end(fe_graph *graph) {
   FE_TRY(check(graph));
   if (!graph->capture) return fe_fail(FE_BAD_STATE, "the graph's capture has ended already");
-  (void)fe_allocator_pool_end(graph->device->allocator, graph->pool);
+  if (is_private(graph->pool)) (void)fe_allocator_pool_end(graph->device->allocator, graph->pool);
   const fe_status status = fe_capture_end(graph);
   fe_allocator_capture_end(graph->device->allocator);
   graph->is_whole = status == FE_OK;
@@ -165,7 +178,8 @@ fe_status fe_graph_destroy(fe_graph *graph) {
     owned->release(owned->object);
     free(owned);
   }
-  const fe_status status = fe_pool_release(graph->device, graph->pool);
+  const fe_status status =
+      is_private(graph->pool) ? fe_pool_release(graph->device, graph->pool) : FE_OK;
   free(graph->nodes);
   free(graph->used);
   fe_handle_destroy(&table, graph);

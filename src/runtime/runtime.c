@@ -90,11 +90,10 @@ static uint32_t count_wanted_devices(const plan *plan) {
              : named_count;
 }
 
-/* An option that needs Ferrule to be the device, to run the ops or to allocate; or null. */
+/* An option that needs Ferrule to be the device or to run the ops; or null. */
 static const char *find_unserved_option(const fe_options *options) {
   if (options->driver[0] && strcasecmp(options->driver, "host") != 0) return "driver";
   if (options->device_name[0]) return "as";
-  if (options->policy && options->policy != &fe_torch_policy) return "allocator";
   for (const fe_part **part = fe_parts; *part; part++) {
     const char *name = (*part)->find_unserved ? (*part)->find_unserved(options) : NULL;
     if (name) return name;
@@ -104,8 +103,7 @@ static const char *find_unserved_option(const fe_options *options) {
 
 static fe_status check_dry_options(const fe_options *options) {
   if (options->is_dry && find_unserved_option(options)) {
-    return fe_fail(FE_INVALID_ARGUMENT,
-                   "a dry run computes nothing, and keeps PyTorch's allocator, so leave out --%s",
+    return fe_fail(FE_INVALID_ARGUMENT, "a dry run computes nothing, so leave out --%s",
                    find_unserved_option(options));
   }
   if (!options->is_dry && (options->rank_count || !strcasecmp(options->driver, "dry"))) {

@@ -1,6 +1,7 @@
 #include "runtime/stream.h"
 
 #include "base/units.h"
+#include "ferrule/forecast.h"
 #include "runtime/capture.h"
 #include "runtime/wait.h"
 #include "runtime/watch.h"
@@ -55,7 +56,13 @@ fe_status fe_stream_create(fe_device *device, int priority, fe_stream **out_stre
   priority = fe_stream_clamp_priority(priority);
   fe_drv_stream *queue;
   FE_TRY(device->queues->stream_create(device->queues_handle, priority, &queue));
-  return wrap(device, queue, priority, device->queues->stream_export(queue), out_stream);
+  FE_TRY(wrap(device, queue, priority, device->queues->stream_export(queue), out_stream));
+  /* A dry run has no platform beneath it: its stand-ins hand out the stream itself. */
+  if (fe_forecast_rates()) {
+    FE_MUTEX_HOLD(&device->lock);
+    (*out_stream)->native = (uintptr_t)*out_stream;
+  }
+  return FE_OK;
 }
 
 fe_status fe_stream_adopt(fe_device *device, uintptr_t native, fe_stream **out_stream) {

@@ -31,6 +31,12 @@ def test_the_torch_policy_counts_as_pytorchs_own_allocator(doubles):
     assert ours["seen"][-1]["num_ooms"] > 0
 
 
+@pytest.mark.slow
+def test_another_process_shares_mapped_pages(doubles):
+    words = ("run", "--driver", "cuda", PROGRAMS / "sharing.py")
+    assert ferrule_command(*words, env=doubles.for_torch()).stdout == "[True]\n"
+
+
 def test_the_environment_switches_the_cache_off(doubles):
     code = """
         import ferrule; ferrule.install(driver="cuda"); import torch

@@ -48,7 +48,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   CUgraph capture = calloc(1, sizeof *capture);
   if (!capture) return CUDA_ERROR_OUT_OF_MEMORY;
   pthread_mutex_lock(&lock);
-  const CUresult result = result_of(fe_graph_begin(origin, (fe_pool_id){0, 0}, &capture->graph));
+  const CUresult result = result_of(fe_graph_begin_without_pool(origin, &capture->graph));
   if (!result) {
     *capture = (struct CUgraph_st){captures, capture->graph, origin, ++last_id, 1};
     captures = capture;

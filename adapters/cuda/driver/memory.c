@@ -45,13 +45,23 @@ static int compare_regions(const void *left, const void *right) {
   return a->start + a->size_bytes <= b->start ? -1 : b->start + b->size_bytes <= a->start;
 }
 
+/* Ferrule's own allocator takes its memory straight from the runtime. Each page passes for one
+ * allocation. */
+static bool find_runtime_page(CUdeviceptr address, region *out_region) {
+  fe_device *owner;
+  if (fe_memory_owner(address, &owner) != FE_OK) return false;
+  const size_t page_bytes = fe_device_properties(owner)->page_bytes;
+  *out_region = (region){address - address % page_bytes, page_bytes, .kind = ALLOCATED, owner};
+  return true;
+}
+
 static bool find_region(CUdeviceptr address, region *out_region) {
   pthread_mutex_lock(&lock);
   region *const *found =
       (region **)tfind(&(region){address, .size_bytes = 1}, &regions, compare_regions);
   if (found) *out_region = **found;
   pthread_mutex_unlock(&lock);
-  return found;
+  return found || find_runtime_page(address, out_region);
 }
 
 static CUresult add_region(region added) {

@@ -12,6 +12,8 @@ def built_in_modules() -> list[str]:
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     chosen = "dry" if options.is_dry() else "stock" if options.keeps_torch_kernels() else "torch"
     unwanted = {"dry", "stock", "torch", *(["paddle"] if chosen == "dry" else [])} - {chosen}
+    if chosen == "dry" and options.allocator_name() == "compact":
+        unwanted.remove("stock")
     names = []
     for folder, children, files in os.walk(package):
         children[:] = [

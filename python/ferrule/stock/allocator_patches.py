@@ -30,18 +30,19 @@ def _check_options() -> None:
 
 @patches.register("monkey", when="torch._C")
 def replace_allocator(patcher: patches.Patcher) -> None:
-    if not options.keeps_torch_kernels():
+    if not (options.keeps_torch_kernels() or options.is_dry()):
         return
     import ctypes
 
     from ferrule.stock import build
     from ferrule.torch.bindings import history, memory
 
-    _check_options()
-    _debug.when_requested(patcher, lambda: _refuse("debug"))  # For `set_debug_level`.
+    if not options.is_dry():  # A dry run has its own rules, and comes here only for `compact`.
+        _check_options()
+        _debug.when_requested(patcher, lambda: _refuse("debug"))  # For `set_debug_level`.
     install = ctypes.CDLL(str(build.ensure_built())).ferrule_stock_install
     install.restype = ctypes.c_bool
-    if not install():
+    if not install(ctypes.c_bool(options.allocator_name() != "torch")):
         raise RuntimeError("PyTorch's own allocator is in use already")
     for name, value in history.BINDINGS.items():
         patcher.set(patcher.module, name, value)  # Older releases lack some.

@@ -4,7 +4,8 @@
 #include "entries.h"
 
 static fe_status describe(fe_drv_device *device, fe_device_info *info) {
-  int l2_bytes, block_bytes, optin_bytes, multiprocessor_bytes, has_pages, has_rdma_pages;
+  int l2_bytes, block_bytes, optin_bytes, multiprocessor_bytes, has_pages, has_rdma_pages,
+      has_descriptors;
   const struct {
     CUdevice_attribute attribute;
     int *value;
@@ -19,6 +20,7 @@ static fe_status describe(fe_drv_device *device, fe_device_info *info) {
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, &multiprocessor_bytes},
       {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &has_pages},
       {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, &has_rdma_pages},
+      {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, &has_descriptors},
   };
   for (size_t i = 0; i < sizeof questions / sizeof *questions; i++) {
     CUDA_TRY(CU(cuDeviceGetAttribute, questions[i].value, questions[i].attribute, device->id));
@@ -36,6 +38,7 @@ static fe_status describe(fe_drv_device *device, fe_device_info *info) {
   }
   device->capability = 10 * info->capability_major + info->capability_minor;
   device->has_rdma_pages = has_rdma_pages;
+  device->has_shareable_pages = has_descriptors;
   info->total_bytes = total_bytes;
   info->page_bytes = device->page_bytes;
   info->l2_cache_bytes = (uint64_t)l2_bytes;

@@ -19,7 +19,7 @@ struct fe_drv_device {
   CUdevice id;
   int capability; /* 90 for sm_90. */
   size_t page_bytes;
-  bool has_rdma_pages;
+  bool has_rdma_pages, has_shareable_pages;
   /* Null until the first call that needs it, because a context takes hundreds of MiB and a process
    * may see many devices but use one. */
   CUcontext _Atomic context;

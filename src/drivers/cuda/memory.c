@@ -55,10 +55,14 @@ void cuda_address_release(fe_drv_device *device, fe_addr address, size_t size_by
 }
 
 fe_status cuda_page_create(fe_drv_device *device, size_t size_bytes, fe_drv_page **out_page) {
-  /* NCCL hands tensors' memory to network cards, as it may with any from cuMemAlloc. */
-  const CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                    .location = device->readers[0].location,
-                                    .allocFlags.gpuDirectRDMACapable = device->has_rdma_pages};
+  /* NCCL hands tensors' memory to network cards, and PyTorch to other processes, as they may with
+   * any from cuMemAlloc. */
+  const CUmemAllocationProp kind = {
+      .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .requestedHandleTypes = device->has_shareable_pages ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                                                          : CU_MEM_HANDLE_TYPE_NONE,
+      .location = device->readers[0].location,
+      .allocFlags.gpuDirectRDMACapable = device->has_rdma_pages};
   CUmemGenericAllocationHandle handle = 0;
   CUDA_TRY(ON_DEVICE(device, CU(cuMemCreate, &handle, size_bytes, &kind, 0)));
   *out_page = (fe_drv_page *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */

@@ -17,7 +17,8 @@ static fe_cache *cache_for(const fe_allocator *allocator, fe_pool *pool) {
   if (cache || !(cache = calloc(1, sizeof *cache))) return cache;
   cache->pool = pool;
   const size_t page_bytes = allocator->source.page_bytes;
-  if (page_bytes && !pool->supplier.allocate && !(pool->flags & FE_POOL_NO_SPLIT)) {
+  if (page_bytes && !pool->supplier.allocate &&
+      !(pool->flags & (FE_POOL_NO_SPLIT | FE_POOL_REGISTRABLE))) {
     cache->page_bytes = fe_round_up(LEAST_PAGE_BYTES, page_bytes);
   }
   for (size_t i = 0; i < FE_COUNT_OF(cache->unmapped); i++) {

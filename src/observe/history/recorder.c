@@ -10,6 +10,7 @@
 #include "runtime/runtime.h"
 
 #define MAX_EVENTS ((size_t)1 << 24)
+#define MAX_GUESTS 64
 
 /* The allocator's lock guards each. */
 typedef struct history {
@@ -22,6 +23,13 @@ static _Atomic fe_history_stacks kept_stacks;
 static atomic_bool is_recording, finds_sites;
 static _Atomic(fe_listener) listener;
 static fe_mutex configuration_lock = FE_MUTEX_INIT;
+
+/* The callers of `fe_history_listen`. Each is complete before it is counted. */
+static struct guest {
+  fe_history_listener listener;
+  void *context;
+} guests[MAX_GUESTS];
+static atomic_size_t guest_count;
 
 /* A label is interned only once an event carries it, so setting many costs nothing lasting. */
 typedef struct thread_label {
@@ -94,6 +102,14 @@ static void note(fe_recorder *recorder, const fe_allocator *allocator,
   fe_recorder_log(allocator->source.device_index, happening);
   const fe_listener heard_by = listener;
   if (heard_by) heard_by(allocator, happening);
+  for (size_t i = 0, count = guest_count; i < count; i++) {
+    guests[i].listener(guests[i].context, allocator->source.device_index,
+                       &(fe_snapshot_event){.action = happening->action,
+                                            .address = happening->address,
+                                            .size_bytes = happening->size_bytes,
+                                            .stream = happening->stream,
+                                            .pool = happening->pool});
+  }
 }
 
 static fe_recorder recorder = {.capture = capture, .note = note};
@@ -101,7 +117,7 @@ static fe_recorder recorder = {.capture = capture, .note = note};
 static void attach_if_needed(void) {
   for (int i = 0; i < fe_open_device_count(); i++) {
     fe_allocator_set_recorder(fe_open_device(i)->allocator,
-                              is_recording || listener ? &recorder : NULL);
+                              is_recording || listener || guest_count ? &recorder : NULL);
   }
 }
 
@@ -147,7 +163,21 @@ void fe_recorders_listen(fe_listener new_listener, bool wants_sites) {
   attach_if_needed();
 }
 
+fe_status fe_history_listen(fe_history_listener guest, void *context) {
+  FE_REQUIRE_POINTER(guest);
+  FE_TRY(fe_start());
+  FE_MUTEX_HOLD(&configuration_lock);
+  if (guest_count == MAX_GUESTS) {
+    return fe_fail(FE_OUT_OF_RANGE, "an allocator can have at most %d listeners", MAX_GUESTS);
+  }
+  guests[guest_count] = (struct guest){guest, context};
+  guest_count++;
+  attach_if_needed();
+  return FE_OK;
+}
+
 static void stop(void) {
+  guest_count = 0;
   listener = NULL;
   finds_sites = false;
   configure(NULL);

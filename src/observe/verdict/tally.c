@@ -132,8 +132,7 @@ static void set_reserved(fe_device_tally *device, uint64_t reserved_bytes) {
   mark_use(device);
 }
 
-static void hear(const fe_allocator *allocator, const fe_happening *happening) {
-  if (happening->action == FE_ACTION_FREE_COMPLETED) return;
+static void count(const fe_allocator *allocator, const fe_happening *happening) {
   fe_device_tally *device = open_device(fe_open_device(allocator->source.device_index));
   if (!device) return;
   device->allowed_bytes = allocator->cap_bytes;
@@ -146,6 +145,13 @@ static void hear(const fe_allocator *allocator, const fe_happening *happening) {
     fe_ledger_refuse(device->ledger, fe_stack_site(happening->stack), happening->size_bytes);
   }
   close_device(device, happening->action == FE_ACTION_OOM);
+}
+
+static void hear(const fe_allocator *allocator, const fe_happening *happening) {
+  if (happening->action == FE_ACTION_FREE_COMPLETED) return;
+  if (tally.is_dry) fe_forecast_pause();
+  count(allocator, happening);
+  if (tally.is_dry) fe_forecast_resume();
 }
 
 void fe_tally_allocate(fe_device *device, fe_addr address, size_t block_bytes, fe_stack_id stack) {
@@ -314,9 +320,14 @@ void fe_tally_start(const fe_options *options, void (*on_change)(bool is_refusal
   tell_change = on_change;
   keeps_kinds = options->report[0];
   is_on = true;
+  const bool is_replaced = options->is_dry && options->policy == &fe_compact_policy;
+  if (is_replaced) {
+    fe_notes_add(&tally.notes[FE_NOTE_ASSUMED],
+                 "the job runs under `ferrule run --driver cuda`, with the compact allocator", 0);
+  }
   fe_tally_unlock();
-  /* In a dry run the framework keeps its own allocator, and tells of it. */
-  if (!options->is_dry) fe_recorders_listen(hear, keeps_kinds);
+  /* In any other dry run the framework keeps its own allocator, and tells of it. */
+  if (!options->is_dry || is_replaced) fe_recorders_listen(hear, keeps_kinds);
 }
 
 void fe_tally_stop(void) {

@@ -127,7 +127,7 @@ DEFINE_TEST(misuse_is_refused_and_changes_nothing) {
   assert_fails(FE_NOT_FOUND, "no pool (0, 1)", fe_pool_end(device, first));
   assert_ok(fe_pool_begin(device, first, NULL, NULL));
   assert_fails(FE_BAD_STATE, "already go", fe_pool_begin(device, first, NULL, NULL));
-  assert_fails(FE_INVALID_ARGUMENT, "pool flags", fe_pool_set_flags(device, first, 4));
+  assert_fails(FE_INVALID_ARGUMENT, "pool flags", fe_pool_set_flags(device, first, 8));
   assert_ok(fe_pool_release(device, first));
   assert_fails(FE_BAD_STATE, "no user", fe_pool_release(device, first));
 

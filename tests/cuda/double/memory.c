@@ -2,6 +2,7 @@
  * mappings of a page really are the same bytes. */
 #include <fcntl.h>
 #include <search.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,6 +15,9 @@ typedef struct page {
   size_t size_bytes;
   off_t offset_bytes;
   int holder_count; /* Its handle, and each mapping. */
+  int retain_count; /* Of its handle, beyond the first. */
+  int lenders_file; /* 0 unless it is another process's. */
+  bool is_shareable;
 } page;
 
 typedef struct region {
@@ -210,7 +214,9 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out_handle, size_t size_bytes
   if (size_bytes > model.total_bytes - home->used_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
   if (ftruncate(page_file(), file_bytes + (off_t)size_bytes) != 0) abort();
   page *made = object_create(PAGE, sizeof *made);
-  *made = (page){home, size_bytes, file_bytes, 1};
+  *made =
+      (page){home, size_bytes, file_bytes, 1,
+             .is_shareable = kind->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
   file_bytes += (off_t)size_bytes;
   home->used_bytes += size_bytes;
   *out_handle = (uintptr_t)made;
@@ -219,17 +225,73 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out_handle, size_t size_bytes
 
 static void let_go(page *it) {
   if (--it->holder_count) return;
-  it->home->used_bytes -= it->size_bytes;
-  (void)!fallocate(page_file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, it->offset_bytes,
-                   (off_t)it->size_bytes);
+  if (it->lenders_file) {
+    close(it->lenders_file);
+  } else {
+    it->home->used_bytes -= it->size_bytes;
+    (void)!fallocate(page_file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, it->offset_bytes,
+                     (off_t)it->size_bytes);
+  }
   free(it);
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   ENTER(IS_UNSAFE);
   RULE(object_is(PAGE, pointer_to(handle)), CUDA_ERROR_INVALID_VALUE, "the handle must be live");
-  object_retire(pointer_to(handle));
-  let_go(pointer_to(handle));
+  page *it = pointer_to(handle);
+  if (it->retain_count--) return CUDA_SUCCESS;
+  object_retire(it);
+  let_go(it);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *out_start, size_t *out_bytes, CUdeviceptr address) {
+  ENTER(NEEDS_CONTEXT);
+  const region *it = find(&mappings, address, 1) ?: find(&allocations, address, 1);
+  if (!it) return CUDA_ERROR_NOT_FOUND;
+  *out_start = it->bytes.address;
+  *out_bytes = it->bytes.size_bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out_handle, void *pointer) {
+  ENTER(IS_UNSAFE);
+  const region *it = find(&mappings, (uintptr_t)pointer, 1);
+  RULE(it && object_is(PAGE, it->page), CUDA_ERROR_INVALID_VALUE, "the address must be mapped");
+  it->page->retain_count++;
+  *out_handle = (uintptr_t)it->page;
+  return CUDA_SUCCESS;
+}
+
+/* A descriptor's position says where its page is, and above that how many granules it has. */
+#define GRANULES_SHIFT 40
+
+CUresult cuMemExportToShareableHandle(void *out_file, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+  ENTER(IS_UNSAFE);
+  const page *it = pointer_to(handle);
+  RULE(object_is(PAGE, pointer_to(handle)) && it->is_shareable && !flags &&
+           type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+       CUDA_ERROR_INVALID_VALUE, "the page must have been made for that kind of handle");
+  char path[64];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", page_file());
+  const int file = *(int *)out_file = open(path, O_RDWR | O_CLOEXEC);
+  const off_t position = it->offset_bytes | (off_t)(it->size_bytes / GRANULE_BYTES)
+                                                << GRANULES_SHIFT;
+  return lseek(file, position, SEEK_SET) < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out_handle, void *file,
+                                        CUmemAllocationHandleType type) {
+  ENTER(NEEDS_CONTEXT | IS_UNSAFE);
+  const off_t position = lseek((int)(uintptr_t)file, 0, SEEK_CUR);
+  RULE(position > 0 && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, CUDA_ERROR_INVALID_VALUE,
+       "the descriptor must be a page's");
+  page *made = object_create(PAGE, sizeof *made);
+  *made =
+      (page){context_current(), (size_t)(position >> GRANULES_SHIFT) * GRANULE_BYTES,
+             position % ((off_t)1 << GRANULES_SHIFT), 1, .lenders_file = dup((int)(uintptr_t)file)};
+  *out_handle = (uintptr_t)made;
   return CUDA_SUCCESS;
 }
 
@@ -245,8 +307,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t size_bytes, size_t offset_bytes,
        CUDA_ERROR_INVALID_VALUE, "the range must lie in one reservation");
   RULE(!find(&mappings, address, size_bytes), CUDA_ERROR_INVALID_VALUE,
        "the range must not be mapped");
-  if (mmap(pointer_to(address), size_bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, page_file(),
-           it->offset_bytes) == MAP_FAILED) {
+  if (mmap(pointer_to(address), size_bytes, PROT_NONE, MAP_SHARED | MAP_FIXED,
+           it->lenders_file ?: page_file(), it->offset_bytes) == MAP_FAILED) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   it->holder_count++;

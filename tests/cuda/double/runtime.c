@@ -13,6 +13,17 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *out_handle, void *pointer) {
   return cudaSuccess;
 }
 
+/* The sender waits here, so that the receiver's event need stand for nothing. */
+cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t *out_handle, cudaEvent_t event) {
+  *out_handle = (cudaIpcEventHandle_t){{0}};
+  return cudaEventSynchronize(event);
+}
+
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *out_event, cudaIpcEventHandle_t handle) {
+  (void)handle;
+  return cudaEventCreateWithFlags(out_event, cudaEventDisableTiming);
+}
+
 CUresult cuDeviceGetUuid(CUuuid *out_uuid, CUdevice device) {
   *out_uuid = (CUuuid){{(char)device}};
   return CUDA_SUCCESS;

@@ -11,10 +11,13 @@ from contextlib import contextmanager
 import pytest
 import torch
 
+from ferrule import _core
+
 MIB = 1 << 20
 cuda = torch.cuda
 libcuda = ctypes.CDLL("libcuda.so.1")
 CHECKS = []
+KEPT = []
 
 
 def check(function):
@@ -220,6 +223,23 @@ def serves_graphs():
 
 
 @check
+def returns_a_pool_to_its_checkpoint():
+    source, graph = block(8), cuda.CUDAGraph()
+    with cuda.graph(graph):
+        result = source.clone()
+    address, pool = result.data_ptr(), graph.pool()
+    checkpoint = torch._C._cuda_getCheckpointState(0, pool)
+    del result
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
+    heir = torch._C._construct_storage_from_data_pointer(address, source.device, 8 * MIB)
+    torch._C._cuda_setCheckpointPoolState(0, checkpoint, [], [heir._cdata])
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, {address})
+    assert cuda.memory_allocated() >= 16 * MIB
+    del heir
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
+
+
+@check
 def serves_pools():
     pool = cuda.MemPool(use_on_oom=True)
     with cuda.use_mem_pool(pool):
@@ -247,6 +267,12 @@ def takes_a_pools_memory_from_its_allocator():
         libcuda.cuMemFree_v2(ctypes.c_void_p(address))
         sizes.append(-size)
 
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.POINTER(ctypes.c_int))
+    def listen(context, device, event):
+        sizes.extend({3: ["heard of it"], 4: ["heard of its end"]}.get(event[0], []))
+
+    KEPT.append(listen)
+    assert ctypes.CDLL(_core.__file__).fe_history_listen(listen, None) == 0
     functions = [ctypes.cast(each, ctypes.c_void_p).value for each in (allocate, free)]
     allocator = torch._C._cuda_customAllocator(*functions)
     pool = cuda.MemPool(allocator)
@@ -254,7 +280,7 @@ def takes_a_pools_memory_from_its_allocator():
         block(12)
     del pool
     cuda.empty_cache()
-    assert sizes == [12 * MIB, -12 * MIB]
+    assert sizes == [12 * MIB, "heard of it", "heard of its end", -12 * MIB]
 
 
 @check
@@ -297,14 +323,11 @@ def runs_out_and_recovers():
 
 # Last, because a shared block is never freed.
 @check
-def shares_segments_only():
-    kept = block(1), block(1)
-    if cuda.memory_snapshot()[0]["is_expandable"]:
-        with pytest.raises(NotImplementedError, match="--allocator torch"):
-            kept[1].untyped_storage()._share_cuda_()
-    else:
-        _, _, size, offset, *_ = kept[1].untyped_storage()._share_cuda_()
-        assert (size, offset) == (MIB, MIB)
+def shares_neighbours_under_one_handle():
+    kept = block(0.25), block(0.25)
+    first, second = (each.untyped_storage()._share_cuda_() for each in kept)
+    assert first[1] == second[1]
+    assert second[3] - first[3] == kept[1].data_ptr() - kept[0].data_ptr()
 
 
 cuda.init()
