@@ -57,6 +57,19 @@ def test_a_job_that_does_not_fit_is_told_by_how_much(tmp_path):
     assert done.stderr.count("with expandable segments") == 1
 
 
+def test_a_job_that_only_compact_can_fit_is_told_so(tmp_path):
+    code = """
+        blocks = [take(3) for _ in range(120)]
+        for block in blocks[::2]:
+            ferrule.cuda.caching_allocator_delete(block)
+        take(80)
+        """
+    done = fit(tmp_path, code, "--gpu", "400.gpu", "job.py")
+    assert done.returncode == 1
+    assert "short, but fits with the compact allocator of" in done.stdout
+    assert fit(tmp_path, code, "--gpu", "400.gpu", "--allocator=compact", "job.py").returncode == 0
+
+
 def test_a_job_that_catches_the_error_for_ever_is_ended(tmp_path):
     code = """
         while True:

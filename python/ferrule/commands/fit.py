@@ -23,9 +23,11 @@ from ferrule.units import format_size, format_time
 _PASSED_ON = [
     option
     for option in options.OPTIONS
-    if option.name in ("devices", "memory", "ranks", "rank", "network", "steps")
+    if option.name in ("devices", "memory", "ranks", "rank", "network", "steps", "allocator")
 ]
 _AMPLE_BYTES = 4 << 40
+# PyTorch's allocated bytes include slivers that it has not split off, which `compact` does without.
+_LEAST_COMPACT_SHARE = 0.9
 _NOTE_HEADINGS = {
     "not_seen": "Not seen",
     "refused_call": "Refused calls",
@@ -53,6 +55,7 @@ class _Card:
     headroom_bytes: int | None = None
     short_bytes: int | None = None
     fits_with_expandable_segments: bool | None = None
+    fits_with_compact: bool | None = None
     step_ms: float | None = None
     bound: str | None = None
     peak_flops_share: float | None = None
@@ -179,11 +182,17 @@ class _Job:
         room_bytes = memory_bytes - ample.outside_bytes
         if ample.peak_reserved_bytes > room_bytes:
             card.short_bytes = ample.peak_reserved_bytes - room_bytes
-        expandable = _with_expandable_segments()
+        is_compact = options.allocator_name() == "compact"
+        expandable = None if is_compact else _with_expandable_segments()
         card.fits_with_expandable_segments = (
             expandable is not None
             and ample.peak_allocated_bytes <= room_bytes
             and self._try(card.gpu, number, ", with expandable segments", expandable).fits
+        )
+        card.fits_with_compact = (
+            not is_compact
+            and ample.peak_allocated_bytes * _LEAST_COMPACT_SHARE <= room_bytes
+            and self._try(card.gpu, number, ", with compact", {"FERRULE_ALLOCATOR": "compact"}).fits
         )
 
     def measure(self, card: _Card, bounds: tuple[int, int] | None) -> None:
@@ -272,9 +281,14 @@ def _remark(card: _Card, bounds: tuple[int, int] | None) -> str | None:
         remark += f"it is {format_size(card.short_bytes)} short"
     else:
         remark += "it runs out of memory"
+    cures = []
     if card.fits_with_expandable_segments:
-        return remark + ", but fits with PYTORCH_ALLOC_CONF=expandable_segments:True"
-    return remark + ", and expandable segments would not be enough"
+        cures.append("with PYTORCH_ALLOC_CONF=expandable_segments:True")
+    if card.fits_with_compact:
+        cures.append("with the compact allocator of `ferrule run --driver cuda`")
+    if cures:
+        return f"{remark}, but fits {', or '.join(cures)}"
+    return remark + ", and expandable segments would not be enough, nor would compact"
 
 
 def _place(note: dict[str, Any]) -> str:
