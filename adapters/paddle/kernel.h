@@ -172,5 +172,7 @@ pd_dtype pd_wide_dtype(const pd_tensors *argument);
 
 /* Claims numbers from Paddle's generator for the device, or from the start of a seed but 0. */
 void pd_claim(pd_call *call, fe_sampling *sampling, int64_t seed);
+/* What a graph that is being captured draws from instead, anew at each replay. */
+fe_generator *pd_graph_generator(const pd_call *call);
 
 #endif

@@ -17,6 +17,14 @@ FE_API void ferrule_paddle_order_stream(int priority, bool is_external, uintptr_
 /* Nor does it say which stream an allocation is for. Its current stream is the whole process's. */
 FE_API void ferrule_paddle_set_stream(fe_stream *stream);
 
+/* Each returns null, or why it failed. Graphs with the same `pool`, unless 0, share their memory.
+ */
+FE_API const char *ferrule_paddle_begin_graph(fe_stream *stream, uint64_t pool,
+                                              fe_graph **out_graph);
+FE_API const char *ferrule_paddle_end_graph(fe_graph *graph);
+FE_API const char *ferrule_paddle_replay_graph(fe_graph *graph, fe_stream *stream);
+FE_API const char *ferrule_paddle_destroy_graph(fe_graph *graph);
+
 FE_NODISCARD fe_status pd_register_kernels(void);
 
 #endif

@@ -14,7 +14,7 @@ from paddle.device import xpu
 
 from ferrule import _core
 from ferrule import cuda as ferrule_cuda
-from support import holding, run_under_ferrule
+from support import ROOT, ferrule_command, holding, run_under_ferrule
 
 GIB, MIB = 1 << 30, 1 << 20
 both = pytest.mark.parametrize("api", [cuda, xpu], ids=["cuda", "xpu"])
@@ -483,3 +483,31 @@ def test_ranges_and_a_small_device(tmp_path):
     assert done.stdout.startswith("1024 False\n") and "paddle::cumprod" in done.stdout
     assert "outer step" in [e.get("name") for e in json.loads(timeline.read_text())["traceEvents"]]
     assert "custom" not in done.stderr.lower()
+
+
+def test_printing_streams():
+    assert str(cuda.current_stream()).endswith("stream=0x0>")
+    stream = cuda.Stream()
+    assert str(stream).endswith(f"stream={stream.stream_base.cuda_stream:#x}>")
+
+
+def test_programs_are_told_a_version_of_cuda():
+    assert int(paddle.version.cuda().split(".")[0]) >= 12
+    assert eval("cuda()", {"__name__": "paddle.sparse", "cuda": paddle.version.cuda}) == "False"
+
+
+@pytest.mark.slow
+def test_examples_in_docstrings(tmp_path):
+    program = ROOT / "tests/paddle/programs/docstrings.py"
+    done = ferrule_command("run", "--devices", "2", program, cwd=tmp_path)
+    report = json.loads(done.stdout.splitlines()[-1])
+    assert report["count"] > 90
+    failed = {name for name, error in report["failures"].items() if "matplotlib" not in error}
+    assert failed == {
+        "cuda/get_stream_from_external",  # These two make up a handle.
+        "device/get_stream_from_external",
+        "device/IPUPlace",
+        "device/autocast",  # These two call what Paddle does not have.
+        "device/stream_guard",
+        "device/elapsed_time",  # Its events are untimed, which CUDA refuses.
+    }, report

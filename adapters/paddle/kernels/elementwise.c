@@ -227,6 +227,8 @@ const pd_kernel pd_elementwise_kernels[] = {
     {"pow x exponent:scalar -> y", PD_NUMBERS, NULL, power},
     {"pow_grad x dy exponent:scalar -> dx", PD_FLOATS, NULL, power_grad},
     {"lerp a b weight -> y", PD_FLOATS, "y = lerp(a, b, weight)"},
+    {"lerp_grad a* b* weight y* dy -> da db", PD_FLOATS,
+     "da = addcmul(dy, dy, weight, -1); db = dy * weight"},
     {"clip x low:scalar high:scalar -> y", PD_NUMBERS, "y = clamp(x, low, high)"},
     {"clip_grad x dy low:scalar high:scalar -> dx", PD_FLOATS,
      "dx = where(and(ge(x, low), le(x, high)), dy, 0)"},

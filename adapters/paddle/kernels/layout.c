@@ -30,7 +30,8 @@ static void strided_copy(pd_call *call) {
 
 static void copy_in_order(pd_call *call) {
   const fe_tensor x = call->in[call->input_count - 1];
-  if (!call->inputs[call->input_count - 1].only->holder) return;
+  const pd_tensor *input = call->inputs[call->input_count - 1].only;
+  if (!input || !input->holder) return;
   pd_copy(call, pd_reshape_as(pd_output(call, 0), x), x);
 }
 
@@ -272,6 +273,7 @@ const pd_kernel pd_layout_kernels[] = {
     {"contiguous x~ -> y", PD_ALL, NULL, contiguous},
     {"strided_copy x~ sizes:longs strides:longs offset:long -> y", PD_ALL, NULL, strided_copy},
     {"assign x -> y", PD_ALL, NULL, copy_in_order},
+    {"assign_raw x? -> y", PD_ALL, NULL, copy_in_order},
     {"squeeze x axes:array -> y", PD_REALS, NULL, copy_in_order},
     {"squeeze_grad x* dy axes:array -> dx", PD_FLOATS, NULL, copy_in_order},
     {"unsqueeze x axes:array -> y", PD_REALS, NULL, copy_in_order},

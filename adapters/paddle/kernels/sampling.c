@@ -1,10 +1,14 @@
 /* Random numbers. Their place in Philox's sequence is kept in Paddle's generator for the device, so
  * its seeds and saved states work as they do on a GPU. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "kernel.h"
 
 void pd_claim(pd_call *call, fe_sampling *sampling, int64_t seed) {
+  if (!seed && fe_stream_graph(call->stream)) {
+    pd_throw(PD_UNIMPLEMENTED, "%s cannot draw random numbers within a CUDA graph", call->name);
+  }
   sampling->struct_size = sizeof *sampling;
   fe_generator *counter;
   pd_check(fe_generator_create((uint64_t)seed, &counter));
@@ -22,8 +26,12 @@ static void draw(pd_call *call, fe_sampling sampling, int64_t seed, fe_tensor y,
   if (!pd_count(y)) return;
   sampling.dtype = y.dtype;
   sampling.count = (uint64_t)pd_count(y);
-  pd_claim(call, &sampling, seed);
-  PD_RUN(call, FE_OP_SAMPLE, PD_IN(input), PD_OUT(y, mask), .sampling = &sampling);
+  sampling.struct_size = sizeof sampling;
+  fe_generator *generator =
+      !seed && fe_stream_graph(call->stream) ? pd_graph_generator(call) : NULL;
+  if (!generator) pd_claim(call, &sampling, seed);
+  PD_RUN(call, FE_OP_SAMPLE, PD_IN(input), PD_OUT(y, mask), .sampling = &sampling,
+         .generator = generator);
 }
 
 static void draw_between(pd_call *call, fe_distribution distribution, int first, int64_t seed,
@@ -105,6 +113,68 @@ static void bernoulli(pd_call *call) {
 static void exponential(pd_call *call) {
   draw(call, (fe_sampling){0, FE_EXPONENTIAL, .a = pd_real(call, 0)}, 0, pd_output(call, 0),
        PD_ABSENT, PD_ABSENT);
+}
+
+/* An element's own subsequence. */
+typedef struct lane {
+  fe_philox place;
+  uint64_t index;
+  uint32_t words[4];
+} lane;
+
+/* In (0, 1]. */
+static float next_uniform(lane *lane) {
+  const uint64_t word = lane->place.offset % 4;
+  if (!word) fe_philox_words(lane->place, lane->index, lane->words);
+  lane->place.offset++;
+  return (float)lane->words[word] * 0x1p-32F + 0x1p-33F;
+}
+
+/* Below a rate of 64 this is Knuth's method, as in cuRAND. Counts add up, so a greater rate is
+ * taken in pieces, until the normal distribution is close enough. */
+static double count_arrivals(lane *lane, double rate) {
+  if (rate > 4000) {
+    const double radius = sqrt(-2 * log((double)next_uniform(lane)) * rate);
+    return floor(rate + 0.5 + radius * sin(2 * M_PI * next_uniform(lane)));
+  }
+  double count = 0;
+  for (int piece = 0; rate > 64 * piece; piece++) {
+    float level = expf((float)fmin(rate - 64 * piece, 64)) * next_uniform(lane);
+    while (level > 1) {
+      level *= next_uniform(lane);
+      count++;
+    }
+  }
+  return count;
+}
+
+/* On the host, but from the device's generator, which Paddle's CPU kernel would not use. */
+static void poisson(pd_call *call) {
+  enum { CLAIMED_WORDS = 20 };
+  const fe_tensor y = pd_output(call, 0), rates = pd_scratch(call, y, pd_wide(y.dtype));
+  const size_t count = (size_t)pd_count(y), size_bytes = count * fe_dtype_size(rates.dtype);
+  if (!count) return;
+  pd_copy(call, rates, call->in[0]);
+  const fe_philox start = paddle.advance_generator(paddle.generator(call->context), CLAIMED_WORDS);
+  int64_t token;
+  pd_check(fe_fallback_begin("paddle::poisson", &token));
+  void *host = malloc(size_bytes);
+  fe_status status = host ? fe_stream_download(call->stream, host, rates.address, size_bytes)
+                          : fe_fail(FE_NO_HOST_MEMORY, "no host memory for %zu rates", count);
+  if (status == FE_OK) status = fe_stream_synchronize(call->stream);
+  for (size_t i = 0; host && status == FE_OK && i < count; i++) {
+    if (rates.dtype == FE_FLOAT64) {
+      ((double *)host)[i] = count_arrivals(&(lane){start, i}, ((double *)host)[i]);
+    } else {
+      ((float *)host)[i] = (float)count_arrivals(&(lane){start, i}, ((float *)host)[i]);
+    }
+  }
+  if (status == FE_OK) status = fe_stream_upload(call->stream, rates.address, host, size_bytes);
+  if (status == FE_OK) status = fe_stream_synchronize(call->stream);
+  free(host);
+  fe_fallback_end("paddle::poisson", token);
+  pd_check(status);
+  pd_copy(call, y, rates);
 }
 
 /* Paddle's GPU kernel waits for these checks too. */
@@ -207,6 +277,7 @@ const pd_kernel pd_sampling_kernels[] = {
     {"randperm count:int dtype:dtype -> y", PD_NUMBERS, NULL, randperm},
     {"bernoulli chances -> y", PD_FLOATS, NULL, bernoulli},
     {"exponential x* rate:float -> y", PD_FLOATS, NULL, exponential},
+    {"poisson rates -> y", PD_FLOATS, NULL, poisson},
     {"multinomial weights count:scalar replaces:bool -> y", PD_FLOATS, NULL, multinomial},
     {"dropout x seed?" DROPOUT " seed:int is_seed_fixed:bool -> y mask", PD_FLOATS, NULL, dropout},
     {"dropout_grad mask dy" DROPOUT " -> dx", PD_FLOATS, NULL, dropout_grad},

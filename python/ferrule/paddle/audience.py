@@ -12,6 +12,8 @@ _MODULES = {
     "paddle.cuda",
     "paddle.device",
     "paddle.device.cuda",
+    "paddle.device.cuda.graphs",
+    "paddle.device.cuda.memory_analyzer",
     "paddle.device.xpu",
     # Makes a program's own calls as `to_static` traces it.
     "paddle.jit.sot.opcode_translator.executor.variables.callable",

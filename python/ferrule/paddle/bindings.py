@@ -7,7 +7,7 @@ from paddle.base import libpaddle
 import ferrule
 from ferrule import _core, cuda
 from ferrule.cuda import _properties
-from ferrule.paddle import audience, cudart, memory, places, plugin, streams
+from ferrule.paddle import audience, cudart, graphs, memory, places, plugin, streams
 
 
 class DeviceProperties(_properties.DeviceProperties):
@@ -34,6 +34,16 @@ def _generator(index: int) -> Any:
 
 def _collect_shared_memory() -> None:
     """Frees what other processes have finished with. A CPU build can lend them nothing."""
+
+
+def _tell_nsight() -> None:
+    """With no such tool attached, these calls do nothing on CUDA either."""
+
+
+def _list_virtual_memory(index: int) -> list[object]:
+    """Only Paddle's allocator of virtual memory has such lists, and it is not the one in use."""
+    places.checked_index(index)
+    return []
 
 
 BINDINGS: dict[str, object] = {
@@ -72,6 +82,16 @@ BINDINGS: dict[str, object] = {
     "get_xpu_device_used_memory": memory.used,
     "_ipc_collect": _collect_shared_memory,
     "_cudart": cudart.MODULE,
+    "CUDAGraph": graphs.Graph,
+    "is_cuda_graph_capturing": graphs.is_capturing,
+    "vmm_all_block_info": _list_virtual_memory,
+    "vmm_free_block_info": _list_virtual_memory,
+    "get_allocate_record": _list_virtual_memory,
+    "vmm_compact": lambda index: len(_list_virtual_memory(index)),
+    "nvprof_start": _tell_nsight,
+    "nvprof_stop": _tell_nsight,
+    "nvprof_enable_record_event": _tell_nsight,
+    "nvprof_disable_record_event": _tell_nsight,
     "nvprof_nvtx_push": _core.range_push,
     "nvprof_nvtx_pop": _core.range_pop,
     "set_xpu_debug_level": ferrule.set_debug_level,

@@ -6,14 +6,25 @@ from typing import Any
 
 from ferrule import _core, patches
 
+_CUDA_VERSION = "13.0"
+
 
 @patches.register("monkey", when="paddle.version")
 def load_plugin(patcher: patches.Patcher) -> None:
-    from ferrule.paddle import plugin
+    from ferrule.paddle import audience, plugin
 
-    plugin.check_build(patcher.module)
+    version = patcher.module
+    plugin.check_build(version)
     _core.device_count()  # Paddle would take a broken driver for one without devices.
     plugin.library()
+
+    patcher.replace(version, "cuda_version", _CUDA_VERSION)
+    patcher.replace(version, "cuda", version.CudaVersion(_CUDA_VERSION))
+    patcher.replace(
+        version.CudaVersion,
+        "__call__",
+        lambda text: str(text) if audience.expects_gpu() else "False",
+    )
 
 
 @patches.register("monkey", when="paddle.base.core")
@@ -57,6 +68,17 @@ def keep_xpu_spelling(patcher: patches.Patcher) -> None:
     for namespace in vars(proxy), original.__globals__:
         patcher.set_item(namespace, "get_device", get_device)
         patcher.set_item(namespace, "get_cudnn_version", lambda: None)
+
+
+@patches.register("api", when="paddle.device")
+def print_streams(patcher: patches.Patcher) -> None:
+    """Paddle's own method fails on a handle of 0, which is the default stream's."""
+
+    def describe(stream: Any) -> str:
+        handle = stream.stream_base.raw_stream
+        return f"<paddle.device.Stream device={stream.device} stream={handle:#x}>"
+
+    patcher.replace(sys.modules["paddle.device"].Stream, "__repr__", describe)
 
 
 @patches.register("api", when="paddle.base")

@@ -42,6 +42,15 @@ def library() -> ctypes.CDLL:
     loaded.ferrule_paddle_bind.restype = ctypes.c_char_p
     loaded.ferrule_paddle_order_stream.argtypes = ctypes.c_int, ctypes.c_bool, ctypes.c_size_t
     loaded.ferrule_paddle_set_stream.argtypes = (ctypes.c_void_p,)
+    pointer = ctypes.c_void_p
+    for verb, parameters in (
+        ("begin", (pointer, ctypes.c_uint64, pointer)),
+        ("end", (pointer,)),
+        ("replay", (pointer, pointer)),
+        ("destroy", (pointer,)),
+    ):
+        function = getattr(loaded, f"ferrule_paddle_{verb}_graph")
+        function.argtypes, function.restype = parameters, ctypes.c_char_p
     return loaded
 
 
