@@ -57,6 +57,8 @@ struct Rules {
   uint32_t traits = 0;
   // Throws if CUDA would refuse arguments that the CPU takes.
   void (*check)(Arguments) = nullptr;
+  // Throws if the sizes are beyond CUDA's kernel.
+  void (*limit)(Arguments) = nullptr;
   // Whether the host waits for the device.
   bool (*waits)(Arguments) = nullptr;
   // Gives a result CUDA's strides, where the CPU's differ.
@@ -116,6 +118,15 @@ inline c10::SmallVector<const at::Tensor *, 8> tensors_in(Arguments values) {
     for_each_tensor(value, [&](const at::Tensor &tensor) { tensors.push_back(&tensor); });
   }
   return tensors;
+}
+
+// Whether a fused Adam step keeps the states of float32 parameters in bfloat16.
+inline bool has_narrow_adam_states(Arguments arguments) {
+  const auto starts_with = [&](size_t list, at::ScalarType dtype) {
+    const Arguments items = arguments[list].toListRef();
+    return !items.empty() && items[0].toTensor().scalar_type() == dtype;
+  };
+  return starts_with(0, at::kFloat) && starts_with(2, at::kBFloat16);
 }
 
 // The value with `change` applied to its tensors, defined or not.

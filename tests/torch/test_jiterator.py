@@ -17,6 +17,16 @@ def test_inputs_are_broadcast_and_promoted():
         blend(y, y.cpu())
 
 
+def test_only_the_result_is_allocated():
+    add = _create_jit_fn("template <typename T> T add(T x, T y) { return x + y; }")
+    x = torch.randn(300, 4, device="cuda").bfloat16()[:, ::2]
+    y = torch.arange(2, device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    result = add(x, y)
+    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+    assert result.equal(x + y)
+
+
 def test_results_by_reference_are_captured_in_a_graph():
     both = _create_multi_output_jit_fn(
         "template <typename T> void both(T x, int n, T& a, T& b) { a = x + n; b = x * n; }", 2, n=3

@@ -2,7 +2,9 @@
 // within host calls its kernels take those cases over.
 #include "arithmetic.h"
 
+#include <ATen/ScalarOps.h>
 #include <ATen/TensorIterator.h>
+#include <ATen/native/Activation.h>
 #include <ATen/native/BinaryOps.h>
 #include <ATen/native/Copy.h>
 #include <ATen/native/PointwiseOps.h>
@@ -117,10 +119,15 @@ bool compute(fe_op op, Elements &elements, const Inputs &given) {
 
 bool compute(fe_op op, Elements &elements) { return compute(op, elements, Inputs(elements)); }
 
+bool is_exact_number(Elements &elements, int position) {
+  return is_host_scalar(elements, position) &&
+         elements.original_scalar_value<float>(position) == elements.scalar_value<float>(position);
+}
+
 bool add(Elements &elements, const at::Scalar &alpha) {
   if (!is_real(elements)) return false;
   const bool is_unscaled = !alpha.isComplex() && std::abs(alpha.toDouble()) == 1;
-  if (is_unscaled && !has_rounded_input(elements)) return false;
+  if (is_unscaled && (!has_rounded_input(elements) || is_exact_number(elements, 2))) return false;
   return compute(
       FE_OP_ADD_SCALED, elements,
       Inputs(elements).keep_host_scalars(elements).set(2, parameter(alpha, elements.dtype())));
@@ -140,6 +147,19 @@ void multiply_by_reciprocal(Elements &elements) {
   elements.unsafe_replace_operand(2, divisor);
 }
 
+// The CPU's kernel is the faster, but needs an iterator of its own.
+void multiply_narrow(Elements &elements, double factor) {
+  constexpr int64_t kFewElements = 8192;
+  if (elements.numel() < kFewElements) {
+    compute(FE_OP_MUL, elements, Inputs(elements).set(1, fe_tensor_real(factor)));
+    return;
+  }
+  at::Tensor result = elements.tensor(0);
+  auto product = at::TensorIterator::binary_op(result, elements.tensor(1),
+                                               native::wrapped_scalar_tensor(factor));
+  CpuStub<native::mul_stub>::original(product);
+}
+
 bool divide(Elements &elements) {
   if (!is_host_scalar(elements, 2))
     return has_rounded_input(elements) && compute(FE_OP_DIV, elements);
@@ -156,10 +176,12 @@ bool divide(Elements &elements) {
     case at::kComplexDouble:
       multiply_by_reciprocal<c10::complex<double>, c10::complex<double>>(elements);
       return true;
+    case at::kHalf:
+    case at::kBFloat16:
+      multiply_narrow(elements, 1 / elements.original_scalar_value<double>(2));
+      return true;
     default:
-      const double factor = 1 / elements.original_scalar_value<double>(2);
-      return is_real(elements) &&
-             compute(FE_OP_MUL, elements, Inputs(elements).set(1, fe_tensor_real(factor)));
+      return false;
   }
 }
 
@@ -236,6 +258,15 @@ bool clamp_below(Elements &elements, at::Scalar low) { return clamp(elements, lo
 bool clamp_above(Elements &elements, at::Scalar high) { return clamp(elements, -HUGE_VAL, high); }
 // NOLINTEND(performance-unnecessary-value-param)
 
+// The CPU keeps the threshold a float32.
+bool threshold(Elements &elements, const at::Scalar &edge, const at::Scalar &value) {
+  if (!is_narrow(elements.dtype())) return false;
+  const float rounded =
+      elements.dtype() == at::kHalf ? float{edge.toHalf()} : float{edge.toBFloat16()};
+  CpuStub<native::threshold_stub>::original(elements, rounded, value);
+  return true;
+}
+
 // Out of range, a CPU's conversions to integers give the lowest one, and a GPU's saturate.
 bool convert(at::TensorIterator &elements, bool) {
   const at::ScalarType from = c10::toRealValueType(elements.dtype(1));
@@ -260,8 +291,8 @@ void count_into(const at::Tensor &row, int64_t first, int64_t count, int64_t dir
 bool count_steps(at::TensorIterator &elements, const at::Scalar &start, const at::Scalar &,
                  const at::Scalar &step) {
   if (!is_real(elements)) return false;
-  count_into(elements.tensor(0).view(-1), 0, elements.numel(), 1, start.toDouble(),
-             step.toDouble());
+  count_into(elements.tensor(0).view(-1), 0, elements.numel(), 1,
+             parameter(start, elements.dtype()).real, parameter(step, elements.dtype()).real);
   return true;
 }
 
@@ -293,6 +324,7 @@ const KernelSet diversions([](Registrar &) {
   CpuStub<native::clamp_scalar_stub>::divert<clamp>();
   CpuStub<native::clamp_min_scalar_stub>::divert<clamp_below>();
   CpuStub<native::clamp_max_scalar_stub>::divert<clamp_above>();
+  CpuStub<native::threshold_stub>::divert<threshold>();
   CpuStub<native::copy_stub>::divert<convert>();
   CpuStub<native::arange_stub>::divert<count_steps>();
   CpuStub<native::linspace_stub>::divert<space_evenly>();

@@ -81,6 +81,7 @@ void Op::call(torch::jit::Stack &stack) const {
   const DeviceIndex index = common_device(*this, arguments);
   if (rounding_twin_ && tf32.is_used(index, arguments)) return rounding_twin_->call(stack);
   if (check) check(arguments);
+  if (limit) limit(arguments);
   // An out= has its shape only afterwards. What works in place must run out of memory first.
   const bool writes_only = allocate && !(traits & kHasResults);
   const bool takes_out = writes_only && handle.schema().arguments().back().is_out();
@@ -108,7 +109,7 @@ bool Op::is_plain() const {
   const uint32_t served = kOneDevice | kStructured | kWidensComplex | kOverwrites | kRegular |
                           kHasResults |
                           (traits & kBlas ? kBlas | kWidens | kProduct | kAddedProduct : 0);
-  return !translated::is_linked() && !(traits & ~served) && !waits &&
+  return !translated::is_linked() && !(traits & ~served) && !limit && !waits &&
          (is_simple || (!allocate && !check)) && !substitute_.isValid() &&
          host_keys == c10::DispatchKeySet(c10::DispatchKey::CPU);
 }

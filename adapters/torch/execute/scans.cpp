@@ -31,20 +31,28 @@ struct Line {
 };
 
 // Each block begins with the total so far, and doubles the length of its finished runs at each
-// step.
+// step. Going by fours lets the compiler use vectors.
 template <typename Combine, typename Element>
 void scan_by_blocks(Line<Element> from, Line<Element> to, int64_t length, int64_t width,
-                    Element total) {
+                    float total) {
+  const auto combine = [](float a, float b) -> float { return Element(Combine()(a, b)); };
   for (int64_t first = 0; first < length; first += width) {
     const int64_t count = std::min(width, length - first);
-    Element block[kWidestBlock];
+    float block[kWidestBlock + 3];
     for (int64_t i = 0; i < count; i++) block[i] = from[first + i];
-    block[0] = Combine()(block[0], total);
-    for (int64_t run = 1; run < count; run *= 2) {
+    std::fill_n(block + count, 3, 0.0F);
+    block[0] = combine(block[0], total);
+    for (float *four = block; four < block + count; four += 4) {
+      four[1] = combine(four[1], four[0]);
+      four[3] = combine(combine(four[3], four[2]), four[1]);
+      four[2] = combine(four[2], four[1]);
+    }
+    for (int64_t run = 4; run < count; run *= 2) {
       for (int64_t start = run; start < count; start += 2 * run) {
-        const Element before = block[start - 1];
-        for (int64_t i = start; i < std::min(start + run, count); i++)
-          block[i] = Combine()(block[i], before);
+        const float before = block[start - 1], *end = block + std::min(start + run, count);
+        for (float *four = block + start; four < end; four += 4) {
+          for (int i = 0; i < 4; i++) four[i] = combine(four[i], before);
+        }
       }
     }
     for (int64_t i = 0; i < count; i++) to[first + i] = block[i];
@@ -62,7 +70,7 @@ void scan_as(const at::Tensor &result, const at::Tensor &input, int64_t dim, Ele
     const auto to = [&](int64_t i) { return Line<Element>(data[0] + i * gaps[0], to_stride); };
     const auto from = [&](int64_t i) { return Line<Element>(data[1] + i * gaps[1], from_stride); };
     for (int64_t i = 0; is_last && i < count; i++)
-      scan_by_blocks<Combine>(from(i), to(i), length, width, neutral);
+      scan_by_blocks<Combine>(from(i), to(i), length, width, float{neutral});
     for (int64_t place = 0; !is_last && place < length; place++) {
       for (int64_t i = 0; i < count; i++)
         to(i)[place] = Combine()(place ? to(i)[place - 1] : neutral, from(i)[place]);

@@ -30,8 +30,17 @@ bool absorb_dtype(const Op &op, torch::jit::Stack &stack) {
   return true;
 }
 
+// The CPU lacks these in float8, and every such number comes back from float32 as it went.
+bool only_moves_or_compares(std::string_view name) {
+  return name == "aten::gather" || name == "aten::scatter" || name == "aten::scatter_" ||
+         name == "aten::equal";
+}
+
 // The real dtype to compute in place of. Mixed dtypes are left for the CPU's kernel to judge.
 std::optional<at::ScalarType> narrow_dtype(const Op &op, const torch::jit::Stack &stack) {
+  const std::string &name = op.handle.operator_name().name;
+  if (name.starts_with("aten::_fused_adam"))
+    return has_narrow_adam_states(stack) ? std::optional(at::kBFloat16) : std::nullopt;
   std::optional<at::ScalarType> narrow;
   bool is_uniform = true, has_complex = false;
   for (const c10::IValue &argument : stack) {
@@ -43,6 +52,8 @@ std::optional<at::ScalarType> narrow_dtype(const Op &op, const torch::jit::Stack
       has_complex |= tensor.is_complex();
     });
   }
+  if (is_uniform && narrow && c10::isFloat8Type(*narrow) && only_moves_or_compares(name))
+    return narrow;
   const bool is_wanted = has_complex || op.traits & (kWidens | kWidensIfRefused);
   if (is_uniform && is_wanted && narrow && is_narrow(*narrow)) return narrow;
   return std::nullopt;

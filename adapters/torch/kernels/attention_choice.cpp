@@ -5,6 +5,7 @@
 #include "compat/attention.h"
 #include "compat/cudnn.h"
 #include "compat/hidden.h"
+#include "compat/launches.h"
 #include "kernels.h"
 
 namespace ferrule {
@@ -116,13 +117,23 @@ class AttentionRules {
                 "or above that with dropout, on this gpu architecture.");
   }
 
+  bool fits_grid() const {
+    constexpr int64_t kMostBlocks = 65535;
+    const auto fits = [&](int64_t dim) {
+      return call_.query.sym_size(dim).maybe_as_int().value_or(0) <= kMostBlocks;
+    };
+    return need(!compat::kSplitsLargeGrids || call_.query.is_nested() || (fits(0) && fits(1)),
+                "Flash attention does not support batch size or num_heads greater than ",
+                kMostBlocks);
+  }
+
   bool allow_flash() const {
     return sdp::check_runtime_disabled_flash(call_, explains_) &&
            is_on_device_in_four_dimensions() && sdp::check_for_attn_mask(call_, explains_) &&
            need_head_sizes(head_size() == value_size() && head_size() <= 256,
                            "Flash attention requires q,k,v to have the same last dimension and to "
                            "be less than or equal to 256") &&
-           has_capability(80, "Flash attention") && fits_shared_memory() &&
+           has_capability(80, "Flash attention") && fits_shared_memory() && fits_grid() &&
            need(!call_.is_causal || call_.query.is_nested() || call_.key.is_nested() ||
                     call_.query.sym_size(-2) == call_.key.sym_size(-2),
                 "Flash attention does not support the is_causal flag when seqlen_q != seqlen_k.") &&

@@ -73,6 +73,7 @@ bool may_sum_narrowly(std::string_view name) {
 void merge(Rules &rules, const Rules &given) {
   rules.traits |= given.traits;
   if (given.check) rules.check = given.check;
+  if (given.limit) rules.limit = given.limit;
   if (given.waits) rules.waits = given.waits;
   if (given.lay_out) rules.lay_out = given.lay_out;
   if (given.allocate) rules.allocate = given.allocate;

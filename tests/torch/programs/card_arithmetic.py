@@ -56,6 +56,7 @@ def check_division_by_a_number_multiplies_by_its_reciprocal():
             for result in (x / divisor, x.clone().div_(divisor), torch.div(x, divisor, out=x * 0)):
                 expect(result, lambda a, factor=factor: a * factor, x, what=divisor)
         expect(x[::2] / number, lambda a, factor=factor: a * factor, x[::2])
+        assert (x.repeat(200) / number).equal((x / number).repeat(200))
     counts = torch.arange(COUNT, device="cuda")
     expect(counts / 41, lambda a: a * nearest(1 / 41, float32), counts)
 
@@ -65,6 +66,17 @@ def check_division_by_a_tensor_divides():
         x, y = sample(dtype), sample(dtype, 1)
         expect(x / y, lambda a, b: a / b, x, y)
         expect(x / x.new_tensor(41), lambda a: a / 41, x)
+
+
+def check_a_list_of_divisors_divides():
+    for dtype in FLOATS:
+        x, y = sample(dtype), sample(dtype, 1)
+        results = [*torch._foreach_div([x, y], [41, 0.3]), x.clone()]
+        torch._foreach_div_(results[2:], [41])
+        for result, given, number in zip(results, (x, y, x), (41, 0.3, 41), strict=True):
+            divisor = nearest(number, wide(dtype))
+            expect(result, lambda a, divisor=divisor: a / divisor, given)
+        assert results[2]._version == 1
 
 
 def check_truncated_division_by_a_number_truncates_the_product():
@@ -104,6 +116,8 @@ def check_other_ops_round_numbers_first():
         expect(x % 0.3, lambda a, n=number: a % n, x)
         expect(x.fmod(0.3), lambda a, n=number: a - int(a / n) * n, x)
         expect(torch.div(torch.tensor(0.3), x), lambda a, n=number: n / a, x)
+        edge = torch.tensor([0.3]).to("cuda", dtype)
+        assert torch.threshold(edge, 0.3, 7).item() == 7
         assert x.abs().pow(2.3).equal(x.abs().pow(float(nearest(2.3, dtype))))
 
 
@@ -129,6 +143,28 @@ def check_factors_and_bounds_need_only_fit_float32():
     assert x.clamp(max=1e9).tolist() == x.clamp(-1e9, 1e9).tolist() == x.tolist()
     assert x.clamp_min(1e9).tolist() == [math.inf] * 3
     assert x[1].add(x[1], alpha=2**20 - 1).item() == 1024
+
+
+def check_adam_computes_narrow_states_in_float32():
+    if torch.__version__ < "2.12":
+        return
+    outcomes = []
+    for dtype in (float32, bfloat16):
+        weight, grad, count = sample(float32), sample(float32, 1), torch.ones((), device="cuda")
+        mean, variance = sample(bfloat16, 2).to(dtype), sample(bfloat16, 3).abs().to(dtype)
+        settings = {"lr": 0.1, "beta1": 0.9, "beta2": 0.99, "weight_decay": 0.1, "eps": 1e-8}
+        lists = [weight], [grad], [mean], [variance], [], [count]
+        torch._fused_adamw_(*lists, **settings, amsgrad=False, maximize=False)
+        outcomes.append([each.tolist() for each in (weight, mean.bfloat16(), variance.bfloat16())])
+    assert outcomes[0] == outcomes[1]
+
+
+def check_float8_is_moved_as_it_is():
+    x = sample(float32).to(torch.float8_e4m3fn)
+    places = torch.arange(COUNT, device="cuda").flip(0)
+    for result in (x.gather(0, places), x.scatter(0, places, x)):
+        assert result.dtype == x.dtype and result.float().equal(x.float().flip(0))
+    assert x.equal(x.clone()) and not x.equal(result)
 
 
 def check_minus_zero_is_the_lesser():

@@ -132,6 +132,14 @@ void update_scale(Request &request) {
          {scale, streak});
 }
 
+// execute/foreach.cpp has seen to it that there is a real divisor for each.
+void divide_each(Request &request) {
+  const Lists lists(request, FE_OP_DIV);
+  request.is_committed = true;
+  for (size_t i = 0; i < lists.size(); i++)
+    launch(FE_OP_DIV, {lists.at(0, i), request[1].toListRef()[i]}, {lists.at(0, i)});
+}
+
 using enum Takes;
 
 const Translation kRows[] = {
@@ -142,6 +150,7 @@ const Translation kRows[] = {
     {"_fused_sgd_", kFloats, sgd},
     {"_fused_sgd_.tensor_lr", kFloats, sgd},
     {"_amp_foreach_non_finite_check_and_unscale_", kFloats, unscale},
+    {"_foreach_div_.ScalarList", kFloats, divide_each},
     {"_amp_update_scale_", kFloats, update_scale},
 };
 
