@@ -22,6 +22,7 @@ DTYPES = (*FLOATS, "int64", "bool")
 # Entries, the checks that they fail, and why. One that passes fails the run.
 EXCEPTIONS = [
     ("torch.ops.aten._*_attention_forward", FLOATS, "it runs, but the CPU has no kernel"),
+    ("linspace", ("int64",), "CUDA counts in float32, where the CPU has float64"),
     ("stft", ("bfloat16",), "float64 does not round the windowed frames"),
     (
         "linalg.householder_product",

@@ -1,5 +1,6 @@
 // Sizes that CUDA's kernels cannot take: their grid of blocks, their shared memory, or their 32-bit
 // indices would be too small. These rules see arguments that nothing has checked yet.
+#include <ATen/core/Tensor.h>
 #include <ATen/native/CanUse32BitIndexMath.h>
 
 #include <bit>
