@@ -139,6 +139,21 @@ void check_factors(Arguments arguments) {
   check_dtype(std::array{"addmv_impl_cuda", "addmm_cuda", "baddbmm_cuda"}[kRank - 1], left, right);
 }
 
+// For the forms with `out_dtype`, which follows the factors. cuBLASLt's path has no such check.
+template <size_t kLeft, int kRank>
+void check_widening(Arguments arguments) {
+  check_factors<kLeft, kRank>(arguments);
+  const Tensor &left = arguments[kLeft].toTensor(), &right = arguments[kLeft + 1].toTensor();
+  const bool widens =
+      left.dtype() == at::kBFloat16 && arguments[kLeft + 2].toScalarType() == at::kFloat;
+  if (kLeft && right.dim() == 2 && is_bias(arguments[0].toTensor(), right.size(1)) &&
+      may_use_lt(right))
+    return;
+  TORCH_CHECK(!widens || !left.numel() || !right.numel() || card_of(left).capability_major >= 8,
+              "gemm input type at::BFloat16 and output type float is only supported for CUDA "
+              "devices with compute capability 8.0 or higher");
+}
+
 void check_vectors(Arguments arguments) {
   check_dtype("dot", arguments[0].toTensor(), arguments[1].toTensor());
 }
@@ -166,6 +181,10 @@ const RuleSet rules({
     {{"addmm", "addmm_", "_addmm_activation"},
      {.check = check_factors<1, 2>, .allocate = added_product}},
     {{"baddbmm", "baddbmm_"}, {.check = check_factors<1, 3>, .allocate = added_product}},
+    {{"mm.dtype", "mm.dtype_out"}, {.check = check_widening<0, 2>}},
+    {{"bmm.dtype", "bmm.dtype_out"}, {.check = check_widening<0, 3>}},
+    {{"addmm.dtype", "addmm.dtype_out"}, {.check = check_widening<1, 2>}},
+    {{"baddbmm.dtype", "baddbmm.dtype_out"}, {.check = check_widening<1, 3>}},
     {{"addbmm", "addbmm_"}, {.check = check_factors<1, 2>, .allocate = summed_products}},
     {{"addmv", "addmv_"}, {.check = check_factors<1, 1>, .allocate = matrix_by_vector}},
     {{"dot", "vdot"}, {.check = check_vectors, .allocate = dot}},
