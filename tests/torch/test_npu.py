@@ -1,4 +1,4 @@
-"""PyTorch under another name. Most checks are in programs/npu.py and programs/npu_ranks.py."""
+"""PyTorch under another name. Most checks are in programs/npu*.py."""
 
 import io
 
@@ -35,6 +35,29 @@ def test_npu(npu, name):
 def test_a_checkpoint_from_npu_loads_on_cuda(npu):
     loaded = torch.load(npu.folder / "saved_on_npu", map_location="cuda")
     assert loaded.is_cuda and loaded.tolist() == [0, 1, 2]
+
+
+@pytest.fixture(scope="module")
+def operators(tmp_path_factory):
+    return Job(tmp_path_factory.mktemp("operators"), 1, "--as", "npu", PROGRAMS / "npu_ops.py")
+
+
+@pytest.mark.parametrize("name", checks_in("npu_ops.py"))
+def test_ascend_s_operators(operators, name):
+    operators.expect(name)
+
+
+@pytest.fixture(scope="module")
+def training(tmp_path_factory):
+    return Job(tmp_path_factory.mktemp("training"), 1, "--as", "npu", PROGRAMS / "npu_training.py")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", checks_in("npu_training.py"))
+def test_training_as_on_ascend(training, name):
+    if "trainer" in name:
+        pytest.importorskip("accelerate")
+    training.expect(name)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
 from ferrule import options, patches
+from ferrule.libraries import supplied_metadata
 
 _PACKAGE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "flash", "package")
 # The release whose interface is followed.
@@ -38,26 +39,12 @@ class _PackageFinder:
         return _spec(name, "__init__.py") if name == "flash_attn" else None
 
     def find_distributions(self, context: Any = None) -> list[Any]:
-        """An installer asks about one folder at a time, and must not hear of this."""
-        asked = vars(context) if context else {}
-        name = (asked.get("name") or "flash_attn").lower().replace("-", "_")
-        if name != "flash_attn" or "path" in asked or not self._is_chosen():
-            return []
-        from importlib.metadata import Distribution
-        from pathlib import Path
-
-        class Supplied(Distribution):
-            def read_text(self, filename: str) -> str | None:
-                return {
-                    "METADATA": f"Metadata-Version: 2.1\nName: flash_attn\nVersion: {VERSION}\n"
-                    "Summary: Ferrule's stand-in for FlashAttention\n",
-                    "top_level.txt": "flash_attn\n",
-                }.get(filename)
-
-            def locate_file(self, path: Any) -> Any:
-                return Path(_PACKAGE).parent / path
-
-        return [Supplied()]
+        files = supplied_metadata.files_of(
+            "flash_attn", VERSION, "Ferrule's stand-in for FlashAttention"
+        )
+        return supplied_metadata.find(
+            context, "flash_attn", _PACKAGE, lambda: files if self._is_chosen() else {}
+        )
 
     def _is_chosen(self) -> bool:
         earlier: list[Any] = sys.meta_path[: sys.meta_path.index(self)]

@@ -4,9 +4,11 @@ Usage: ferrule run --as npu --devices 3 npu.py, with ASCEND_RT_VISIBLE_DEVICES=2
 """
 
 import copy
+import importlib.metadata
 import io
 import os
 import pickle
+import unittest
 from multiprocessing.reduction import ForkingPickler
 
 import torch
@@ -60,10 +62,96 @@ def check_the_stand_in():
     allocator = memory.NPUPluggableAllocator("libc.so.6", "malloc", "free")
     with raises(RuntimeError, match="already initialized"):
         memory.change_current_allocator(allocator)
-    for function in (torch_npu.npu_rms_norm, torch.ops.npu.npu_swiglu, torch.npu.set_dump):
+    for function in (torch_npu.npu_mla_prolog, torch.ops.npu.npu_nms_v4, torch.npu.set_dump):
         with raises(NotImplementedError, match="needs Ascend's hardware"):
             function(torch.ones(1))
     assert not hasattr(torch_npu, "nonsense")
+
+
+def check_the_stand_in_has_metadata_and_bindings():
+    from torch_npu._C._distributed_c10d import ProcessGroupHCCL
+    from torch_npu.npu import _sanitizer
+    from torch_npu.npu.utils import get_cann_version
+
+    version = importlib.metadata.version("torch-npu")
+    assert version == torch_npu.__version__ and version[:4] == torch.__version__[:4]
+    assert _sanitizer is torch.npu._sanitizer and not get_cann_version()
+    assert ProcessGroupHCCL.Options() and torch_npu._C._npu_getDeviceCount() == 2
+    x = torch.arange(6.0, device="npu")[2:]
+    borrowed = torch_npu._C._weak_ref_tensor(x)
+    assert borrowed.data_ptr() == x.data_ptr() and borrowed.tolist() == [2, 3, 4, 5]
+
+
+def check_options_are_checked_and_remembered():
+    torch.npu.set_option({"ACL_OP_DEBUG_LEVEL": 2, "ALLOW_MATMUL_HF32": "enable"})
+    assert torch.npu.matmul.allow_hf32 and torch_npu._C._npu_getOption("ACL_OP_DEBUG_LEVEL") == b"2"
+    with torch.npu.aclnn.flags(allow_hf32=False):
+        assert not torch.npu.conv.allow_hf32
+    assert torch.npu.aclnn.allow_hf32
+    with raises(ValueError, match="ACL_PRECISION_MODE"):
+        torch.npu.set_option({"ACL_PRECISION_MODE": "500"})
+    with raises(NotImplementedError, match="mdldumpswitch"):
+        torch.npu.set_option({"mdldumpswitch": "enable"})
+
+
+def check_formats_label_storages():
+    x, kinds = torch.randn(2, 3, device="npu"), torch_npu.Format
+    assert torch_npu.npu_format_cast(x, kinds.FRACTAL_NZ) is x
+    torch.npu.config.allow_internal_format = True
+    cast = torch_npu.npu_format_cast(x, kinds.FRACTAL_NZ)
+    assert cast.equal(x) and torch_npu.get_npu_format(cast[1:]) is kinds.FRACTAL_NZ
+    assert torch_npu.get_npu_format(x) is kinds.ND
+    assert torch_npu.get_npu_format(torch_npu.npu_format_cast_(x, 0)) is kinds.NCHW
+    with raises(RuntimeError, match="99 is not one of"):
+        torch_npu.npu_format_cast(x, 99)
+
+
+def check_combined_tensors_share_memory():
+    parts = [torch.ones(2, 2, device="npu"), torch.zeros(3, device="npu")]
+    combined = torch_npu.utils.npu_combine_tensors(parts).add_(1)
+    assert parts[0].tolist() == [[2, 2]] * 2 and parts[1].tolist() == [1] * 3
+    assert torch_npu.utils.is_combined_tensor_valid(combined, parts)
+    assert not torch_npu.utils.is_combined_tensor_valid(combined, [parts[0].clone()])
+
+
+def check_flops_are_counted():
+    x, counter = torch.ones(4, 4, device="npu"), torch_npu.utils.FlopsCounter()
+    for step in (counter.start, counter.pause, counter.resume):
+        step()
+        x @ x
+    assert counter.get_flops() == [2 * 128, 3 * 128]
+    counter.stop()
+
+
+def check_ranges_nest():
+    mstx = torch.npu.mstx
+    assert [mstx.range_push("a"), mstx.range_push("b"), mstx.range_pop()] == [0, 1, 1]
+    assert mstx.mstx_range("c", torch.npu.current_stream())(mstx.range_pop)() == 0
+
+
+def check_ascend_s_test_cases_tell_right_from_wrong():
+    from torch_npu.testing.common_utils import SupportedDevices, create_common_tensor
+    from torch_npu.testing.decorator import Dtypes, instantiate_tests
+    from torch_npu.testing.testcase import TestCase
+
+    @instantiate_tests
+    class Cases(TestCase):
+        @Dtypes(torch.half, torch.float)
+        def test_right(self, device, dtype):
+            on_cpu, on_npu = create_common_tensor(["f4", 0, (3, 4)], 1, 2, device)
+            self.assertRtolEqual(on_cpu.to(dtype).numpy(), on_npu.to(dtype).cpu().numpy())
+            self.assertEqual({"a": [on_cpu, 2]}, {"a": (on_npu + 1e-6, torch.tensor(2))})
+            self.assertNotEqual(on_cpu, on_npu + 1)
+            for wrong in (on_npu * 1.01, on_npu[:1], on_npu * torch.nan, on_npu * torch.inf):
+                for compare in (self.assertEqual, self.assertRtolEqual):
+                    self.assertRaises(AssertionError, compare, on_cpu, wrong)
+
+        @SupportedDevices(["Ascend910B"])
+        def test_elsewhere(self):
+            self.fail()
+
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(Cases).run(unittest.TestResult())
+    assert not result.failures + result.errors and (result.testsRun, len(result.skipped)) == (3, 1)
 
 
 def check_tensors_and_storages():
@@ -116,6 +204,15 @@ def check_a_scaler_skips_an_overflowing_step():
         assert weight.item() == expected
 
 
+def check_a_static_scaler_keeps_its_scale_and_always_steps():
+    weight = torch.ones(1, device="npu", requires_grad=True)
+    scaler = torch.npu.amp.GradScaler(2.0**16, dynamic=False)
+    scaler.scale(weight.half().float()).backward()
+    scaler.step(torch.optim.SGD([weight], 1))
+    scaler.update()
+    assert weight.isinf() and scaler.get_scale() == 2**16 and not scaler.state_dict()["dynamic"]
+
+
 def check_optimizers_match_the_cpu():
     for options in ({"foreach": True}, {"fused": True}):
         on_cpu = nn.Linear(3, 3)
@@ -136,6 +233,20 @@ def check_fused_attention_matches_plain():
 
     for case in ((SDPBackend.FLASH_ATTENTION, 12), (SDPBackend.EFFICIENT_ATTENTION, 16)):
         assert_close(attend(*case), attend(SDPBackend.MATH, case[1]), atol=1e-2, rtol=1e-2)
+
+
+def check_flex_attention_matches_plain():
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    x = torch.randn(1, 2, 128, 16, device="npu", requires_grad=True)
+    mask = create_block_mask(lambda b, h, i, j: j <= i, None, None, 128, 128, "npu")
+    outs = (
+        flex_attention(x, x, x, block_mask=mask),
+        F.scaled_dot_product_attention(x, x, x, is_causal=True),
+    )
+    assert_close(*((out, torch.autograd.grad(out.sum(), x)) for out in outs), atol=1e-4, rtol=1e-4)
+    with torch.autocast("npu"):
+        assert flex_attention(x, x, x, block_mask=mask).dtype == torch.half
 
 
 def check_checkpoints_cross_names():
@@ -173,10 +284,15 @@ def check_a_loader_pins():
 
 def check_the_profiler_shows_kernels():
     x = torch.ones(2, 2, device="npu")
-    with torch_npu.profiler.profile() as profiler:
+    tools = torch_npu.profiler
+    with tools.profile(
+        activities=[tools.ProfilerActivity.CPU, tools.ProfilerActivity.NPU],
+        experimental_config=tools._ExperimentalConfig(tools.ProfilerLevel.Level1),
+        on_trace_ready=tools.tensorboard_trace_handler("traces", analyse_flag=False),
+    ) as profiler:
         x @ x
     (kernel,) = (e for e in profiler.events() if e.name == "aten::mm kernel")
-    assert kernel.device_type == torch.autograd.DeviceType.PrivateUse1
+    assert kernel.device_type == torch.autograd.DeviceType.PrivateUse1 and os.listdir("traces")
 
 
 def check_the_device_s_calls_break_no_graph():
@@ -220,6 +336,16 @@ def check_transfer_to_npu():
     assert isinstance(torch.default_generator, torch.Generator)
     with torch.cuda.device(cuda), torch.cuda.stream(torch.cuda.Stream(cuda)):
         assert torch.npu.current_device() == 1
+    with cuda, torch.autocast("cuda"):
+        assert torch.ones(1).device == made[0].device and torch.is_autocast_enabled()
+    event = torch.Event("cuda")
+    event.record(torch.Stream(cuda))
+    assert event.device.type == "npu" and isinstance(torch.npu.Event(), torch.Event)
+    assert torch.get_device_module("cuda") is torch.npu and nn.LazyLinear(1).to(cuda).bias.is_npu
+    assert torch.cuda.memory.memory_allocated("cuda:1") == torch.npu.memory_allocated(1)
+    assert torch.cuda.get_rng_state(cuda).equal(torch.npu.get_rng_state(1))
+    assert torch.cuda.amp.GradScaler().is_enabled() and torch.cuda.get_device_name(cuda)
+    assert_close(torch.compile(torch.sin, backend="eager")(made[0]), made[0].sin())
 
 
 run_checks(globals())

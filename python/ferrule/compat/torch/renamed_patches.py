@@ -7,8 +7,10 @@ from typing import Any, NoReturn
 
 from ferrule import options, patches
 from ferrule.compat import releases
+from ferrule.libraries import supplied_metadata
 
 Patch = Callable[[patches.Patcher], None]
+_STAND_IN = os.path.join(os.path.dirname(__file__), "renamed", "torch_npu")
 
 
 def _if_renamed(group: str, when: str) -> Callable[[Patch], Patch]:
@@ -104,6 +106,41 @@ def add_collectives(patcher: patches.Patcher) -> None:
     patcher.add(package, f"ProcessGroup{slot.COLLECTIVES.upper()}", nccl.ProcessGroupNCCL)
 
 
+@_if_renamed("distributed", when="torch.distributed.fsdp.sharded_grad_scaler")
+def scale_shards_on_the_device(patcher: patches.Patcher) -> None:
+    """Older releases take CUDA by default, and switch themselves off without it."""
+    from ferrule.compat.torch.renamed import respelling
+
+    create = patcher.module.ShardedGradScaler.__init__
+    patcher.replace(create, "__defaults__", respelling.respell(create.__defaults__))
+
+
+@_if_renamed("api", when="torch.nn.attention.flex_attention")
+def allow_flex_attention(patcher: patches.Patcher) -> None:
+    """Older releases list the devices that may run it, and those that have autocast."""
+    import torch
+    from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
+
+    from ferrule.torch import slot
+
+    def cast_and_run(*args: Any, **kwargs: Any) -> Any:
+        dtype = torch.get_autocast_dtype(slot.NAME)
+        cast = [each if each.dtype == torch.double else each.to(dtype) for each in args[:3]]
+        with torch.autocast(slot.NAME, enabled=False):
+            return flex_attention(*cast, *args[3:], **kwargs)
+
+    key = torch._C.DispatchKey.AutocastPrivateUse1
+    if key not in flex_attention.py_kernels:
+        flex_attention.py_impl(key)(cast_and_run)
+        flex_attention_backward.fallthrough(key)
+
+    def validate(original: Callable[..., None], query: Any, *others: Any) -> None:
+        if not slot.holds(query):
+            original(query, *others)
+
+    patcher.wrap(patcher.module, "_validate_device", validate)
+
+
 @_if_renamed("dynamo", when="torch._dynamo.utils")
 def fold_device_properties(patcher: patches.Patcher) -> None:
     from ferrule.cuda import DeviceProperties
@@ -147,8 +184,23 @@ class _StandInFinder:
             return None
         import importlib.util
 
-        source = os.path.join(os.path.dirname(__file__), "renamed", name, "__init__.py")
-        return importlib.util.spec_from_file_location(name, source)
+        return importlib.util.spec_from_file_location(name, os.path.join(_STAND_IN, "__init__.py"))
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        return supplied_metadata.find(context, "torch_npu", _STAND_IN, self._read_metadata)
+
+    def _read_metadata(self) -> dict[str, str]:
+        """Ascend numbers each release after PyTorch's, and has `import torch` load it."""
+        from importlib import metadata
+
+        from ferrule import _core
+
+        is_wanted = options.device_name() == "npu"
+        for torch in metadata.distributions(name="torch") if is_wanted else ():
+            version = f"{torch.version.partition('+')[0]}+ferrule.{_core.version}"
+            files = supplied_metadata.files_of("torch_npu", version, "Ferrule's stand-in")
+            return files | {"entry_points.txt": "[torch.backends]\ntorch_npu=torch_npu:_autoload\n"}
+        return {}
 
 
 @patches.register("api")

@@ -1,0 +1,1 @@
+"""What tests written for Ascend import."""
