@@ -2,15 +2,19 @@
 
 Installs Vulkan Memory Allocator with micromamba. FERRULE_CUDA_PYTHON, the python of an environment
 with PyTorch's CUDA build, adds PyTorch's allocator. FERRULE_TRACES, a folder of snapshots, adds
-their replays, which need the ferrule package in this interpreter.
+their replays, which need the ferrule package in this interpreter. With FERRULE_JOBS too, that
+Python records more jobs in a dry run, once.
 """
 
 import json
+import lzma
 import os
+import pickle
 import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -119,8 +123,48 @@ def traces() -> None:
     show("Recordings", header, rows)
 
 
+def large_snapshots() -> Iterator[tuple[str, Row]]:
+    if folder := os.environ.get("FERRULE_TRACES"):
+        for path in sorted(Path(folder).glob("large/*.pickle.xz")):
+            yield path.name.partition(".")[0], pickle.loads(lzma.decompress(path.read_bytes()))
+    python = os.environ.get("FERRULE_CUDA_PYTHON")
+    if not python or not os.environ.get("FERRULE_JOBS"):
+        print("\nNo job was recorded: that needs FERRULE_CUDA_PYTHON and FERRULE_JOBS.")
+        return
+    if not (recorded := BUILD / "recorded.jsonl").exists():
+        dry_run = [python, "-m", "ferrule", "run", "--dry", "--gpu", "h100"]
+        recorded.write_text(run(*dry_run, Path(__file__).with_name("record.py")))
+    for job in map(json.loads, recorded.read_text().splitlines()):
+        yield job["job"], {"segments": [], "device_traces": [job["trace"]], "steps": job["steps"]}
+
+
+def replay_snapshot(snapshot: Row, policy: str) -> Row:
+    (path := BUILD / "job.pickle").write_bytes(pickle.dumps(snapshot))
+    return next(each for each in replay(path, policy)["runs"] if each["allocator"] == policy)
+
+
+def large_jobs() -> None:
+    rows = []
+    for name, snapshot in large_snapshots():
+        expandable = snapshot | {"allocator_settings": {"expandable_segments": True}}
+        runs = [replay_snapshot(snapshot, "compact")]
+        runs += [replay_snapshot(each, "torch") for each in (snapshot, expandable)]
+        late_calls = ""
+        if steps := snapshot.get("steps"):
+            early = snapshot | {"device_traces": [snapshot["device_traces"][0][: steps[2]]]}
+            early_calls = replay_snapshot(early, "compact")["driver_calls"]
+            late_calls = str(runs[0]["driver_calls"] - early_calls)
+        ratios = [each["peak_reserved_bytes"] / each["peak_requested_bytes"] for each in runs]
+        calls = [f"{each['driver_calls']:,}" for each in runs]
+        rows.append([name, *(f"{ratio:.3f}" for ratio in ratios), *calls, late_calls])
+    peers = ["torch", "expandable"]
+    header = ["Job", "Reserved / requested", *peers, "Driver calls", *peers, "After step 3"]
+    show("Large jobs: `compact`, then its peers", header, rows)
+
+
 if __name__ == "__main__":
     build()
     churn()
     steps()
     traces()
+    large_jobs()

@@ -125,8 +125,8 @@ typedef struct fe_driver_api {
   /* 1.0, optional, all or none: virtual memory, in multiples of `fe_device_info.page_bytes`.
    * Without it, allocators work in whole segments.
    *
-   * A page may be mapped at several addresses. The core uses one at a time, and never expects
-   * bytes written through one mapping to show through another. */
+   * A page may be mapped at several addresses. The core uses each byte through one at a time,
+   * and never expects bytes written through one mapping to show through another. */
   fe_status (*address_reserve)(fe_drv_device *device, size_t size_bytes, fe_addr *out_address);
   void (*address_release)(fe_drv_device *device, fe_addr address, size_t size_bytes);
   fe_status (*page_create)(fe_drv_device *device, size_t size_bytes, fe_drv_page **out_page);

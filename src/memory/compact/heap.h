@@ -22,7 +22,7 @@ typedef enum fe_span_kind {
   FE_SPAN_PLAIN,      /* A block on pages. */
   FE_SPAN_IN_SEGMENT, /* A block in a segment. */
   FE_SPAN_STITCHED,   /* A block in a view. It is in no chain and has no gap. */
-  FE_SPAN_PIECE,      /* Pages that a view is using. */
+  FE_SPAN_PIECE,      /* Bytes that a block in a view is using. */
   FE_SPAN_MARK,       /* Of no size: a run of one heap's memory starts here. */
 } fe_span_kind;
 
@@ -36,7 +36,7 @@ typedef struct fe_span {
   fe_addr gap_address;
   size_t gap_bytes;
   struct fe_span *bin_next, **bin_link;
-  uint16_t entry; /* In the heap's journal, if that says so too. */
+  uint32_t entry; /* In the heap's journal, if that says so too. */
   uint16_t bin;   /* Bin 0 is for empty gaps. It is never searched, nor kept whole. */
   uint8_t kind;   /* An fe_span_kind. */
 } fe_span;

@@ -17,7 +17,7 @@ static bool is_block(const fe_span *span) {
   return span->kind == FE_SPAN_PLAIN || span->kind == FE_SPAN_IN_SEGMENT;
 }
 
-/* A segment runs from one mark or piece to the next. A piece's pages show in its view instead. */
+/* A segment runs from one mark or piece to the next. A piece shows in its view instead. */
 static const fe_span *visit_run(const fe_layout_visitor *visitor, const fe_span *first) {
   const fe_span *end = first->after;
   while (is_block(end)) end = end->after;
@@ -41,13 +41,13 @@ void fe_compact_visit(const fe_pool *pool, const fe_layout_visitor *visitor) {
     }
   }
   for (const fe_view *view = cache->views; view; view = view->next) {
-    if (!view->is_live) continue;
-    const fe_block *block = &view->span.block;
-    const fe_segment segment = fe_heap_segment(view->span.heap, block->address, view->size_bytes);
-    visitor->segment(visitor->context, &segment);
-    visitor->block(visitor->context, block);
-    visit_gap(visitor, view->span.heap, block->address + block->size_bytes,
-              view->size_bytes - block->size_bytes);
+    for (const fe_stitch *stitch = view->stitches; stitch; stitch = stitch->next) {
+      const fe_block *block = &stitch->span.block;
+      const fe_segment segment =
+          fe_heap_segment(stitch->span.heap, block->address, block->size_bytes);
+      visitor->segment(visitor->context, &segment);
+      visitor->block(visitor->context, block);
+    }
   }
 }
 
@@ -58,20 +58,24 @@ typedef struct balance {
 
 static fe_status check_run(const fe_cache *cache, const fe_arena *arena, const fe_span *mark) {
   FE_INVARIANT(mark->heap != mark->before->heap && !mark->block.size_bytes);
-  if (!cache->page_bytes) return FE_OK;
+  if (!cache->grain_bytes) return FE_OK;
   const fe_span *last = mark;
   while (last->after->kind != FE_SPAN_MARK) last = last->after;
   const size_t offset_bytes = mark->gap_address - arena->address;
   const size_t size_bytes = fe_gap_end(last) - mark->gap_address;
-  FE_INVARIANT(size_bytes && size_bytes % cache->page_bytes == 0);
+  FE_INVARIANT(size_bytes && size_bytes % cache->grain_bytes == 0);
   if (mark->heap->is_unmapped) {
     FE_INVARIANT(mark->heap == arena->unmapped && last == mark);
-    FE_INVARIANT(!arena->pages[offset_bytes / cache->page_bytes]);
+    FE_INVARIANT(!arena->pages[offset_bytes / cache->grain_bytes].handle);
     return FE_OK;
   }
-  for (size_t done = 0; done < size_bytes; done += cache->page_bytes) {
-    FE_INVARIANT(arena->pages[(offset_bytes + done) / cache->page_bytes]);
+  fe_addr address = mark->gap_address;
+  while (address < fe_gap_end(last)) {
+    const fe_mapped_page *page = fe_page_at(cache, address);
+    FE_INVARIANT(page->handle && page->address == address && page->size_bytes);
+    address += page->size_bytes;
   }
+  FE_INVARIANT(address == fe_gap_end(last));
   return FE_OK;
 }
 
@@ -117,19 +121,33 @@ static fe_status check_heap(const fe_heap *heap, balance *balance) {
   return FE_OK;
 }
 
+static fe_status check_stitch(fe_view *view, const fe_stitch *stitch, balance *balance) {
+  const fe_block *block = &stitch->span.block;
+  fe_range pieces[FE_MAX_PIECES];
+  const size_t count = fe_place_pieces((fe_place){block->address, view}, block->size_bytes, pieces);
+  FE_INVARIANT(count && count == stitch->piece_count && *stitch->link == stitch);
+  for (size_t i = 0; i < count; i++) {
+    const fe_span *span = stitch->pieces[i];
+    FE_INVARIANT(span->kind == FE_SPAN_PIECE && span->heap == stitch->span.heap);
+    FE_INVARIANT(span->block.address == pieces[i].start && span->gap_address == pieces[i].end);
+  }
+  balance->piece_count -= count;
+  return FE_OK;
+}
+
 static fe_status check_views(const fe_cache *cache, balance *balance) {
   size_t view_count = 0, view_bytes = 0;
-  for (const fe_view *view = cache->views; view; view = view->next) {
+  for (fe_view *view = cache->views; view; view = view->next) {
     size_t size_bytes = 0;
-    for (const fe_piece *piece = view->pieces; piece < view->pieces + view->piece_count; piece++) {
-      size_bytes += piece->size_bytes;
-      FE_INVARIANT(*fe_pages_at(cache, piece->address));
-      if (!view->is_live) continue;
-      const fe_span *span = piece->span;
-      FE_INVARIANT(span->kind == FE_SPAN_PIECE && span->heap == view->span.heap);
-      FE_INVARIANT(span->block.address == piece->address);
-      FE_INVARIANT(span->block.size_bytes == piece->size_bytes);
-      balance->piece_count--;
+    for (size_t i = 0; i < view->page_count; i++) {
+      size_bytes += view->pages[i].size_bytes;
+      if (!view->pages[i].home) continue;
+      const fe_mapped_page *page = fe_page_at(cache, view->pages[i].home);
+      FE_INVARIANT(page->address == view->pages[i].home);
+      FE_INVARIANT(page->size_bytes == view->pages[i].size_bytes);
+    }
+    for (const fe_stitch *stitch = view->stitches; stitch; stitch = stitch->next) {
+      FE_TRY(check_stitch(view, stitch, balance));
     }
     FE_INVARIANT(size_bytes == view->size_bytes);
     view_count++;

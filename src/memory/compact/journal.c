@@ -3,16 +3,18 @@
 
 #include "memory/compact/repeat.h"
 
-#define MAX_ENTRIES 32768
-#define INDEX_BITS 16
+/* A journal grows to 40 MiB, which holds three steps of a large mixture of experts. */
+#define LEAST_ENTRY_BITS 10
+#define MOST_ENTRY_BITS 20
 #define LEAST_STREAK 8
 
 /* An allocation. Its position in the journal is its time. */
 typedef struct entry {
   size_t size_bytes;
-  uint64_t state, layout; /* As they were just before it. */
-  const fe_span *span;    /* Null once freed. */
-  uint32_t freed_at;      /* The time of the next allocation after that. */
+  fe_addr address;
+  uint64_t state;    /* As it was just before. */
+  uint32_t layout;   /* Likewise. */
+  uint32_t freed_at; /* The time of the next allocation after its free; 0 until then. */
 } entry;
 
 struct fe_journal {
@@ -23,9 +25,11 @@ struct fe_journal {
   uint32_t due;        /* The streak at which to make a plan. */
   uint32_t rest_until; /* Keeps short cycles from being planned without end. */
   size_t live_bytes, peak_bytes;
-  uint64_t sizes, layout;          /* Digests of the live blocks' sizes, and of their addresses. */
-  uint16_t index[1 << INDEX_BITS]; /* By state: one more than the time it was first seen, or 0. */
-  entry entries[MAX_ENTRIES];
+  uint64_t sizes;  /* A digest of the live blocks' sizes. */
+  uint32_t layout; /* And of their addresses. */
+  int entry_bits;  /* There is room for two to this power. */
+  entry *entries;
+  uint32_t *index; /* Twice as long, by state: one more than the time it was first seen, or 0. */
 };
 
 static uint64_t mix(uint64_t value) {
@@ -38,15 +42,41 @@ static uint64_t state_before(const fe_journal *journal, size_t size_bytes) {
   return mix(journal->sizes + size_bytes);
 }
 
-static uint16_t *index_slot(fe_journal *journal, uint64_t state) {
-  size_t at = state >> (64 - INDEX_BITS);
+static uint32_t digest_of(fe_addr address) { return (uint32_t)(mix(address) >> 32); }
+
+static uint32_t *index_slot(const fe_journal *journal, uint64_t state) {
+  size_t at = state >> (63 - journal->entry_bits);
   while (journal->index[at] && journal->entries[journal->index[at] - 1].state != state) {
-    at = (at + 1) % (1 << INDEX_BITS);
+    at = (at + 1) % ((size_t)2 << journal->entry_bits);
   }
   return &journal->index[at];
 }
 
-fe_journal *fe_journal_create(void) { return calloc(1, sizeof(fe_journal)); }
+static bool enlarge(fe_journal *journal, int entry_bits) {
+  entry *entries = realloc(journal->entries, sizeof *entries << entry_bits);
+  if (entries) journal->entries = entries;
+  uint32_t *index = entries ? calloc((size_t)2 << entry_bits, sizeof *index) : NULL;
+  if (!index) return false;
+  free(journal->index);
+  journal->index = index;
+  journal->entry_bits = entry_bits;
+  for (uint32_t time = journal->now; time--;) *index_slot(journal, entries[time].state) = time + 1;
+  return true;
+}
+
+fe_journal *fe_journal_create(void) {
+  fe_journal *journal = calloc(1, sizeof *journal);
+  if (!journal || enlarge(journal, LEAST_ENTRY_BITS)) return journal;
+  fe_journal_destroy(journal);
+  return NULL;
+}
+
+void fe_journal_destroy(fe_journal *journal) {
+  if (!journal) return;
+  free(journal->entries);
+  free(journal->index);
+  free(journal);
+}
 
 /* Keeps a guess while it holds. The next is the longest on offer, so that an inner loop gives way
  * to the step around it. */
@@ -55,8 +85,8 @@ static void guess_period(fe_journal *journal, uint64_t state) {
     journal->streak++;
     return;
   }
-  uint16_t *slot = index_slot(journal, state);
-  if (!*slot) *slot = (uint16_t)(journal->now + 1);
+  uint32_t *slot = index_slot(journal, state);
+  if (!*slot) *slot = journal->now + 1;
   journal->period = journal->now + 1 - *slot;
   journal->streak = 0;
   journal->due = LEAST_STREAK + journal->period / 4;
@@ -66,55 +96,74 @@ bool fe_journal_note_taken(fe_journal *journal, fe_span *span) {
   const size_t size_bytes = span->block.size_bytes;
   const uint64_t state = state_before(journal, size_bytes);
   guess_period(journal, state);
-  journal->entries[journal->now] = (entry){size_bytes, state, journal->layout, span, 0};
-  span->entry = (uint16_t)journal->now;
+  journal->entries[journal->now] =
+      (entry){size_bytes, span->block.address, state, journal->layout, 0};
+  span->entry = journal->now;
   journal->sizes += mix(size_bytes);
-  journal->layout += mix(span->block.address);
+  journal->layout += digest_of(span->block.address);
   journal->live_bytes += size_bytes;
   if (journal->live_bytes >= journal->peak_bytes) {
     journal->peak_bytes = journal->live_bytes;
     journal->peak_at = journal->now;
   }
-  return ++journal->now < MAX_ENTRIES;
+  if (++journal->now >> journal->entry_bits == 0) return true;
+  return journal->entry_bits < MOST_ENTRY_BITS && enlarge(journal, journal->entry_bits + 1);
 }
 
 void fe_journal_note_freed(fe_journal *journal, const fe_span *span) {
-  entry *entry = &journal->entries[span->entry % MAX_ENTRIES];
-  if (entry->span != span) return; /* It is older than the journal. */
-  entry->span = NULL;
+  if (span->entry >= journal->now) return;
+  entry *entry = &journal->entries[span->entry];
+  if (entry->address != span->block.address || entry->freed_at) return; /* It is older. */
   entry->freed_at = journal->now;
   journal->sizes -= mix(entry->size_bytes);
-  journal->layout -= mix(span->block.address);
+  journal->layout -= digest_of(span->block.address);
   journal->live_bytes -= entry->size_bytes;
 }
 
 /* The block of the lap before that stands where `time` does, if it is still alive. */
-static const fe_span *live_twin(const fe_journal *journal, uint32_t time) {
+static const entry *live_twin(const fe_journal *journal, uint32_t time) {
   if (time < journal->period) return NULL;
   const entry *twin = &journal->entries[time - journal->period];
-  return twin->state == journal->entries[time].state ? twin->span : NULL;
+  return twin->state == journal->entries[time].state && !twin->freed_at ? twin : NULL;
+}
+
+/* A block that was alive at one end of the lap. */
+typedef struct crosser {
+  size_t size_bytes;
+  uint32_t time;
+} crosser;
+
+static int smaller_then_older(const void *a, const void *b) {
+  const crosser *first = a, *second = b;
+  if (first->size_bytes != second->size_bytes)
+    return first->size_bytes < second->size_bytes ? -1 : 1;
+  return first->time < second->time ? -1 : 1;
 }
 
 /* A block that outlives the lap will be freed as its forerunner was: the oldest block of its size
  * that was alive at the start of the lap and is not now. False if there is none. */
-static bool find_lifetimes(const fe_journal *journal, fe_turn *turns, uint16_t *forerunners) {
+static bool find_lifetimes(const fe_journal *journal, fe_turn *turns, crosser *forerunners) {
   const entry *entries = journal->entries;
   const uint32_t period = journal->period, start = journal->now - period;
-  size_t count = 0;
+  size_t count = 0, survivor_count = 0;
   for (uint32_t time = 0; time < start; time++) {
-    if (entries[time].freed_at > start) forerunners[count++] = (uint16_t)time;
+    if (entries[time].freed_at > start)
+      forerunners[count++] = (crosser){entries[time].size_bytes, time};
   }
+  crosser *survivors = forerunners + count;
   for (uint32_t time = start; time < journal->now; time++) {
     const entry *own = &entries[time];
-    uint32_t freed_at = own->freed_at;
-    if (own->span) {
-      size_t at = 0;
-      while (at < count && entries[forerunners[at]].size_bytes != own->size_bytes) at++;
-      if (at == count) return false;
-      freed_at = entries[forerunners[at]].freed_at + (live_twin(journal, time) ? 2 : 1) * period;
-      for (count--; at < count; at++) forerunners[at] = forerunners[at + 1];
-    }
-    turns[time - start] = (fe_turn){own->size_bytes, freed_at - time, .current = own->span};
+    turns[time - start] = (fe_turn){own->size_bytes, own->freed_at - time,
+                                    .is_alive = !own->freed_at, .place.address = own->address};
+    if (!own->freed_at) survivors[survivor_count++] = (crosser){own->size_bytes, time};
+  }
+  if (survivor_count != count) return false;
+  qsort(forerunners, count, sizeof(crosser), smaller_then_older);
+  qsort(survivors, count, sizeof(crosser), smaller_then_older);
+  for (size_t i = 0; i < count; i++) {
+    if (survivors[i].size_bytes != forerunners[i].size_bytes) return false;
+    const uint32_t time = survivors[i].time, laps = live_twin(journal, time) ? 2 : 1;
+    turns[time - start].lifetime = entries[forerunners[i].time].freed_at + laps * period - time;
   }
   return true;
 }
@@ -129,9 +178,11 @@ static bool unroll(const fe_journal *journal, fe_plan *plan) {
   }
   for (uint32_t i = 0; longest > period && i < period; i++) {
     plan->turns[plan->turn_count++] = plan->turns[i];
-    plan->turns[i].current = live_twin(journal, journal->now - period + i);
+    const entry *twin = live_twin(journal, journal->now - period + i);
+    plan->turns[i].is_alive = twin;
+    if (twin) plan->turns[i].place.address = twin->address;
   }
-  return longest <= plan->turn_count && plan->turn_count <= FE_MAX_TURNS;
+  return longest <= plan->turn_count;
 }
 
 fe_plan *fe_journal_find_cycle(fe_journal *journal, size_t size_bytes) {
@@ -141,19 +192,19 @@ fe_plan *fe_journal_find_cycle(fe_journal *journal, size_t size_bytes) {
   const entry *first = &journal->entries[start];
   /* A cycle that stays below the peak is only part of the step. */
   if (first->state != state_before(journal, size_bytes) || first->layout == journal->layout ||
-      start > journal->peak_at || period > FE_MAX_TURNS) {
+      start > journal->peak_at) {
     return NULL;
   }
   journal->due = journal->streak + journal->streak / 2; /* In case this plan fails. */
   journal->rest_until = journal->now + journal->now / 64;
   fe_plan *plan = malloc(sizeof *plan + sizeof(fe_turn) * 2 * period);
-  uint16_t *forerunners = malloc(sizeof *forerunners * (start + 1));
+  crosser *crossers = malloc(sizeof *crossers * journal->now);
   if (plan) *plan = (fe_plan){.turn_count = period};
-  if (!plan || !forerunners || !find_lifetimes(journal, plan->turns, forerunners) ||
+  if (!plan || !crossers || !find_lifetimes(journal, plan->turns, crossers) ||
       !unroll(journal, plan)) {
     free(plan);
     plan = NULL;
   }
-  free(forerunners);
+  free(crossers);
   return plan;
 }

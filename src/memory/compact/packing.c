@@ -1,257 +1,269 @@
-/* Places a cycle's blocks in turn, so that no two that are alive together overlap. Blocks that are
- * alive now stay where they are, so the plan holds from the next allocation on. Nothing is mapped
- * until every block has a place. */
+/* Plays a cycle ahead, and places its blocks so that no two that are alive together overlap. Blocks
+ * that are alive now stay where they are, so the plan holds from the next allocation on. Every
+ * other keeps its place of the last lap if it can, which takes a binary search; only the rest look
+ * through the gaps. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/status.h"
 #include "memory/compact/repeat.h"
 
-/* Even a heap that is over its budget may grow by one part in so many to get a plan. */
-#define LEAST_GROWTH_PARTS 32
+/* A plan is given up if the heap would exceed its peak by more than one part in so many. */
+#define MOST_SLACK_PARTS 8
+#define NEVER UINT32_MAX
 
-/* Addresses, for some of the cycle. */
-typedef struct claim {
-  fe_addr start, end;
-  uint32_t time, lifetime;
-} claim;
+typedef struct tract {
+  fe_range range;
+  uint32_t due; /* Of a booking: when its block comes back. */
+} tract;
 
-typedef struct claims {
-  claim *items;
+/* By address, and apart. */
+typedef struct tracts {
+  tract *items;
   size_t count, capacity;
-} claims;
+} tracts;
 
 typedef struct packer {
   fe_allocator *allocator;
   fe_cache *cache;
   fe_heap *heap;
   fe_plan *plan;
-  fe_span *room;        /* Unmapped addresses to grow into. */
-  size_t allowed_bytes; /* The plan is given up if it needs to grow by more. */
-  size_t grown_bytes, draft_bytes;
-  claims regions;   /* All that the cycle may use, by address. Neighbours may not join. */
-  claims placed;    /* By address. */
-  claims vacancies; /* For the turn being placed. */
+  tracts gaps;      /* At the time that has been reached. */
+  tracts bookings;  /* The places of the blocks that cannot move. */
+  tracts vacancies; /* The gaps, less what is due back while the block being placed lives. */
+  uint32_t *first_freed, *next_freed; /* For each time, a list of the turns that are freed by it. */
 } packer;
 
-static fe_status reserve(claims *list, size_t count) {
-  if (count <= list->capacity) return FE_OK;
-  claim *items = fe_with_room(list->items, count, &list->capacity, sizeof *items);
+static fe_status insert(tracts *list, size_t at, tract added) {
+  tract *items = fe_with_room(list->items, list->count + 1, &list->capacity, sizeof *items);
   if (!items) return fe_fail(FE_NO_HOST_MEMORY, "no memory to plan a repeating step");
+  memmove(items + at + 1, items + at, (list->count++ - at) * sizeof *items);
+  items[at] = added;
   list->items = items;
   return FE_OK;
 }
 
-static fe_status insert(claims *list, claim added) {
-  FE_TRY(reserve(list, list->count + 1));
-  size_t at = list->count++;
-  for (; at && list->items[at - 1].start > added.start; at--) list->items[at] = list->items[at - 1];
-  list->items[at] = added;
-  return FE_OK;
+static void erase(tracts *list, size_t at) {
+  memmove(list->items + at, list->items + at + 1, (--list->count - at) * sizeof(tract));
 }
 
-static fe_status add_region(packer *packer, fe_addr address, size_t size_bytes) {
-  if (!size_bytes) return FE_OK;
-  return insert(&packer->regions, (claim){.start = address, .end = address + size_bytes});
-}
-
-static void join_regions(packer *packer) {
-  claim *regions = packer->regions.items;
-  size_t kept = 0;
-  for (size_t i = 0; i < packer->regions.count; i++) {
-    if (kept && regions[kept - 1].end == regions[i].start &&
-        fe_arena_at(packer->cache, regions[i].start)->address != regions[i].start) {
-      regions[kept - 1].end = regions[i].end;
+/* The first that ends after `address`. */
+static size_t first_past(const tracts *list, fe_addr address) {
+  size_t low = 0, high = list->count;
+  while (low < high) {
+    const size_t middle = (low + high) / 2;
+    if (list->items[middle].range.end <= address) {
+      low = middle + 1;
     } else {
-      regions[kept++] = regions[i];
+      high = middle;
     }
   }
-  packer->regions.count = kept;
+  return low;
 }
 
-/* Claims the turn's place. With `is_new_ground`, that lies in no region yet. */
-static fe_status settle(packer *packer, const fe_turn *turn, bool is_new_ground) {
-  const fe_piece whole = {.address = turn->address, .size_bytes = turn->size_bytes};
-  const fe_piece *pieces = turn->view ? turn->view->pieces : &whole;
-  const uint32_t time = (uint32_t)(turn - packer->plan->turns);
-  for (size_t i = 0; i < (turn->view ? turn->view->piece_count : 1); i++) {
-    const fe_addr start = pieces[i].address;
-    FE_TRY(insert(&packer->placed,
-                  (claim){start, start + pieces[i].size_bytes, time, turn->lifetime}));
-    if (is_new_ground) FE_TRY(add_region(packer, start, pieces[i].size_bytes));
-  }
+/* Joins a gap to the one before, unless one arena ends between them and another begins. */
+static void join(packer *packer, size_t at) {
+  tracts *gaps = &packer->gaps;
+  if (!at || at >= gaps->count) return;
+  const fe_range range = gaps->items[at].range;
+  fe_range *before = &gaps->items[at - 1].range;
+  if (before->end != range.start || fe_arena_at(packer->cache, range.start)->address == range.start)
+    return;
+  before->end = range.end;
+  erase(gaps, at);
+}
+
+static fe_status add_gap(packer *packer, fe_range range) {
+  const size_t at = first_past(&packer->gaps, range.start);
+  FE_TRY(insert(&packer->gaps, at, (tract){.range = range}));
+  join(packer, at + 1);
+  join(packer, at);
   return FE_OK;
+}
+
+/* The gap that holds all of the range, or null. */
+static tract *gap_holding(const packer *packer, fe_range range) {
+  const size_t at = first_past(&packer->gaps, range.start);
+  if (at == packer->gaps.count) return NULL;
+  tract *gap = &packer->gaps.items[at];
+  return gap->range.start <= range.start && range.end <= gap->range.end ? gap : NULL;
+}
+
+static fe_status occupy(packer *packer, fe_range range) {
+  tract *gap = gap_holding(packer, range);
+  if (!gap) return FE_NOT_FOUND;
+  const size_t at = (size_t)(gap - packer->gaps.items);
+  const fe_range rest = {range.end, gap->range.end};
+  gap->range.end = range.start;
+  if (fe_range_bytes(rest)) FE_TRY(insert(&packer->gaps, at + 1, (tract){.range = rest}));
+  if (!fe_range_bytes(packer->gaps.items[at].range)) erase(&packer->gaps, at);
+  return FE_OK;
+}
+
+static fe_status for_each_piece(packer *packer, const fe_turn *turn,
+                                fe_status (*action)(struct packer *, fe_range)) {
+  fe_range pieces[FE_MAX_PIECES];
+  const size_t count = fe_place_pieces(turn->place, turn->size_bytes, pieces);
+  for (size_t i = 0; i < count; i++) FE_TRY(action(packer, pieces[i]));
+  return FE_OK;
+}
+
+static void free_at(packer *packer, uint32_t turn, uint32_t time) {
+  if (time >= packer->plan->turn_count) return;
+  packer->next_freed[turn] = packer->first_freed[time];
+  packer->first_freed[time] = turn;
 }
 
 static fe_status survey(packer *packer) {
   for (const fe_arena *arena = packer->cache->arenas; arena; arena = arena->next) {
     for (const fe_span *span = arena->edge.after; span != &arena->edge; span = span->after) {
-      if (span->heap == packer->heap)
-        FE_TRY(add_region(packer, span->gap_address, span->gap_bytes));
+      if (span->heap == packer->heap && span->gap_bytes) FE_TRY(add_gap(packer, fe_gap_of(span)));
     }
   }
-  for (uint32_t i = 0; i < packer->plan->turn_count; i++) {
-    fe_turn *turn = &packer->plan->turns[i];
-    if (!turn->current) continue;
-    turn->address = turn->current->block.address;
-    if (turn->current->kind == FE_SPAN_STITCHED) {
-      turn->view = FE_CONTAINER_OF(turn->current, fe_view, span);
+  tracts *bookings = &packer->bookings;
+  const uint32_t turn_count = packer->plan->turn_count;
+  for (uint32_t time = 0; time < turn_count; time++) {
+    fe_turn *turn = &packer->plan->turns[time];
+    turn->place = fe_place_at(packer->cache, turn->place.address);
+    if (!turn->is_alive) continue;
+    if (time + turn->lifetime < turn_count) return FE_NOT_FOUND;
+    free_at(packer, time, time + turn->lifetime - turn_count);
+    fe_range pieces[FE_MAX_PIECES];
+    for (size_t i = fe_place_pieces(turn->place, turn->size_bytes, pieces); i--;) {
+      FE_TRY(insert(bookings, bookings->count, (tract){pieces[i], time}));
     }
-    FE_TRY(settle(packer, turn, true));
   }
-  join_regions(packer);
+  if (bookings->count) qsort(bookings->items, bookings->count, sizeof(tract), fe_range_order);
   return FE_OK;
 }
 
-static bool coincide(const claim *claim, uint32_t time, uint32_t lifetime, uint32_t turn_count) {
-  const uint32_t later = time - claim->time + (time < claim->time ? turn_count : 0);
-  return (later < claim->lifetime) | (turn_count - later < lifetime);
+static bool can_stay(const packer *packer, const fe_turn *turn, uint32_t until) {
+  const tracts *bookings = &packer->bookings;
+  fe_range pieces[FE_MAX_PIECES];
+  const size_t count = fe_place_pieces(turn->place, turn->size_bytes, pieces);
+  for (size_t i = 0; i < count; i++) {
+    if (!gap_holding(packer, pieces[i])) return false;
+    for (size_t at = first_past(bookings, pieces[i].start);
+         at < bookings->count && bookings->items[at].range.start < pieces[i].end; at++) {
+      if (bookings->items[at].due < until) return false;
+    }
+  }
+  return count > 0;
 }
 
-/* Lists what is free throughout the turn's life. */
-static fe_status find_vacancies(packer *packer, const fe_turn *turn) {
-  FE_TRY(reserve(&packer->vacancies, packer->regions.count + packer->placed.count + 1));
-  const uint32_t time = (uint32_t)(turn - packer->plan->turns);
-  claim *vacancies = packer->vacancies.items;
-  size_t count = 0, next = 0;
-  for (size_t i = 0; i < packer->regions.count; i++) {
-    const claim *region = &packer->regions.items[i];
-    fe_addr start = region->start;
-    for (; next < packer->placed.count && packer->placed.items[next].start < region->end; next++) {
-      const claim *other = &packer->placed.items[next];
-      if (!coincide(other, time, turn->lifetime, packer->plan->turn_count)) continue;
-      if (other->start > start) vacancies[count++] = (claim){.start = start, .end = other->start};
-      start = fe_max_size(start, other->end);
+static fe_status add_vacancy(packer *packer, fe_addr start, fe_addr end) {
+  tracts *vacancies = &packer->vacancies;
+  return start < end ? insert(vacancies, vacancies->count, (tract){.range = {start, end}}) : FE_OK;
+}
+
+/* In the gaps of at least that size. */
+static fe_status find_vacancies(packer *packer, uint32_t until, size_t least_bytes) {
+  const tracts *bookings = &packer->bookings;
+  packer->vacancies.count = 0;
+  for (size_t i = 0; i < packer->gaps.count; i++) {
+    fe_range gap = packer->gaps.items[i].range;
+    if (fe_range_bytes(gap) < least_bytes) continue;
+    for (size_t at = first_past(bookings, gap.start);
+         at < bookings->count && bookings->items[at].range.start < gap.end; at++) {
+      const tract *booking = &bookings->items[at];
+      if (booking->due >= until) continue;
+      FE_TRY(add_vacancy(packer, gap.start, booking->range.start));
+      gap.start = booking->range.end;
     }
-    if (region->end > start) vacancies[count++] = (claim){.start = start, .end = region->end};
+    FE_TRY(add_vacancy(packer, gap.start, gap.end));
   }
-  packer->vacancies.count = count;
   return FE_OK;
 }
 
-static size_t size_of(const claim *claim) { return claim->end - claim->start; }
-
-static bool fit(const packer *packer, fe_turn *turn) {
-  const claim *best = NULL;
-  for (size_t i = 0; i < packer->vacancies.count; i++) {
-    const claim *vacancy = &packer->vacancies.items[i];
-    if (size_of(vacancy) >= turn->size_bytes && (!best || size_of(vacancy) < size_of(best)))
-      best = vacancy;
-  }
-  if (best) turn->address = best->start;
-  return best != NULL;
+static int larger_first(const void *a, const void *b) {
+  const size_t first = fe_range_bytes(*(const fe_range *)a);
+  const size_t second = fe_range_bytes(*(const fe_range *)b);
+  return first == second ? fe_range_order(a, b) : (first < second) - (first > second);
 }
 
-static int larger_claim_first(const void *a, const void *b) {
-  const claim *first = a, *second = b;
-  if (size_of(first) != size_of(second)) return size_of(first) > size_of(second) ? -1 : 1;
-  return first->start < second->start ? -1 : 1;
-}
-
-static void harvest_vacancies(packer *packer, fe_harvest *out_harvest) {
-  claims *vacancies = &packer->vacancies;
-  qsort(vacancies->items, vacancies->count, sizeof(claim), larger_claim_first);
-  out_harvest->count = out_harvest->total_bytes = 0;
-  for (size_t i = 0; i < vacancies->count && i < FE_MAX_PIECES; i++) {
-    const claim *vacancy = &vacancies->items[i];
-    fe_harvest_add(out_harvest, fe_pages_between(packer->cache, vacancy->start, vacancy->end));
-  }
-}
-
-static fe_addr frontier_of(const packer *packer) {
-  return packer->room->gap_address + packer->grown_bytes;
-}
-
-static size_t lacking_bytes(const packer *packer, const fe_turn *turn) {
-  const fe_addr frontier = frontier_of(packer);
-  const bool starts_arena =
-      fe_arena_at(packer->cache, packer->room->gap_address)->address == frontier;
-  size_t had_bytes = 0;
-  for (size_t i = 0; i < packer->vacancies.count && !starts_arena; i++) {
-    const claim *vacancy = &packer->vacancies.items[i];
-    if (vacancy->end == frontier) had_bytes = size_of(vacancy);
-  }
-  return fe_round_up(turn->size_bytes - had_bytes, packer->cache->page_bytes);
+static void reap(tracts *vacancies, fe_harvest *out_harvest) {
+  if (vacancies->count) qsort(vacancies->items, vacancies->count, sizeof(tract), larger_first);
+  out_harvest->count = fe_min_size(vacancies->count, FE_MAX_PIECES);
+  for (size_t i = 0; i < out_harvest->count; i++) out_harvest->gaps[i] = vacancies->items[i].range;
+  qsort(out_harvest->gaps, out_harvest->count, sizeof(fe_range), fe_range_order);
 }
 
 static fe_status grow(packer *packer, size_t size_bytes) {
-  if (packer->grown_bytes + size_bytes > packer->allowed_bytes) return FE_NO_DEVICE_MEMORY;
-  FE_TRY(add_region(packer, frontier_of(packer), size_bytes));
-  packer->grown_bytes += size_bytes;
-  join_regions(packer);
-  return FE_OK;
+  fe_heap *heap = packer->heap;
+  const size_t owned_bytes = heap->owned_bytes, peak_bytes = fe_lane_of(heap)->peak_bytes;
+  /* Where views are scarce, it may also grow in place of those that there is no room for. */
+  const size_t parts = packer->allocator->source.are_aliases_resident ? 1 : MOST_SLACK_PARTS;
+  if (owned_bytes + size_bytes > peak_bytes + peak_bytes / parts + 8 * packer->cache->grain_bytes)
+    return FE_NO_DEVICE_MEMORY;
+  FE_TRY(fe_pages_grow(packer->allocator, heap, size_bytes));
+  return add_gap(packer,
+                 (fe_range){heap->frontier - (heap->owned_bytes - owned_bytes), heap->frontier});
 }
 
-/* Makes the choice that a miss makes, and grows until that can be done. */
-static fe_status place(packer *packer, fe_turn *turn) {
-  const fe_allocator *allocator = packer->allocator;
-  const size_t view_bytes = fe_round_up(turn->size_bytes, packer->cache->page_bytes);
+/* Makes the choices that a miss makes. */
+static fe_status move(packer *packer, fe_turn *turn, uint32_t until) {
+  const size_t size_bytes = turn->size_bytes;
   for (;;) {
-    FE_TRY(find_vacancies(packer, turn));
-    if (fit(packer, turn)) break;
-    size_t growth_bytes = lacking_bytes(packer, turn);
-    fe_harvest harvest;
-    harvest_vacancies(packer, &harvest);
-    if (packer->grown_bytes + growth_bytes > fe_heap_headroom(allocator, packer->heap, true) &&
-        harvest.total_bytes + growth_bytes > view_bytes &&
-        fe_views_have_room(allocator, packer->cache, packer->draft_bytes + view_bytes)) {
-      if (harvest.total_bytes >= view_bytes) {
-        FE_TRY(fe_views_draft(packer->heap, &harvest, view_bytes, &turn->view));
-        packer->draft_bytes += view_bytes;
-        break;
-      }
-      growth_bytes = view_bytes - harvest.total_bytes;
+    FE_TRY(find_vacancies(packer, until, size_bytes));
+    size_t best_bytes = SIZE_MAX, at_frontier_bytes = 0, short_bytes = 0;
+    for (size_t i = 0; i < packer->vacancies.count; i++) {
+      const fe_range vacancy = packer->vacancies.items[i].range;
+      if (fe_range_bytes(vacancy) < size_bytes || fe_range_bytes(vacancy) >= best_bytes) continue;
+      best_bytes = fe_range_bytes(vacancy);
+      turn->place = (fe_place){vacancy.start, NULL};
     }
-    FE_TRY(grow(packer, growth_bytes));
+    if (best_bytes != SIZE_MAX) return FE_OK;
+    FE_TRY(find_vacancies(packer, until, 0));
+    for (size_t i = 0; i < packer->vacancies.count; i++) {
+      const fe_range vacancy = packer->vacancies.items[i].range;
+      if (vacancy.end == packer->heap->frontier) at_frontier_bytes = fe_range_bytes(vacancy);
+    }
+    fe_harvest harvest;
+    reap(&packer->vacancies, &harvest);
+    turn->place = fe_stitch_find(packer->cache, &harvest, size_bytes);
+    if (turn->place.view) return FE_OK;
+    const size_t lacking_bytes = fe_pages_lacking(packer->heap, size_bytes, at_frontier_bytes);
+    if (!fe_heap_should_stitch(packer->allocator, packer->heap, &harvest, size_bytes, lacking_bytes,
+                               &short_bytes)) {
+      short_bytes = lacking_bytes;
+    } else if (!short_bytes) {
+      return fe_stitch_map(packer->allocator, packer->cache, &harvest, size_bytes, &turn->place);
+    }
+    FE_TRY(grow(packer, short_bytes));
   }
-  return settle(packer, turn, false);
 }
 
 static fe_status place_all(packer *packer) {
   FE_TRY(survey(packer));
-  for (uint32_t i = 0; i < packer->plan->turn_count; i++) {
-    if (!packer->plan->turns[i].current) FE_TRY(place(packer, &packer->plan->turns[i]));
-  }
-  if (!packer->grown_bytes) return FE_OK;
-  return fe_pages_fill(packer->allocator, packer->heap, packer->room, packer->grown_bytes);
-}
-
-/* Maps each draft, or after a failure frees it. */
-static fe_status map_drafts(const packer *packer, fe_status status) {
-  for (uint32_t i = 0; i < packer->plan->turn_count; i++) {
-    fe_turn *turn = &packer->plan->turns[i];
-    if (turn->current || !turn->view) continue;
-    if (status == FE_OK) {
-      status = fe_views_have_room(packer->allocator, packer->cache, turn->view->size_bytes)
-                   ? fe_views_map(packer->allocator, turn->view)
-                   : FE_NO_DEVICE_MEMORY;
+  fe_turn *turns = packer->plan->turns;
+  for (uint32_t time = 0; time < packer->plan->turn_count; time++) {
+    for (uint32_t freed = packer->first_freed[time]; freed != NEVER;
+         freed = packer->next_freed[freed]) {
+      FE_TRY(for_each_piece(packer, &turns[freed], add_gap));
     }
-    if (status != FE_OK) {
-      free(turn->view);
-      turn->view = NULL;
-    }
+    fe_turn *turn = &turns[time];
+    const uint32_t until = time + turn->lifetime;
+    if (!turn->is_alive && !can_stay(packer, turn, until)) FE_TRY(move(packer, turn, until));
+    FE_TRY(for_each_piece(packer, turn, occupy));
+    free_at(packer, time, until);
   }
-  return status;
-}
-
-static size_t allowance_bytes(const fe_allocator *allocator, const fe_heap *heap) {
-  const size_t page_bytes = fe_cache_of(heap)->page_bytes;
-  size_t size_bytes = fe_min_size(fe_heap_headroom(allocator, heap, false), heap->owned_bytes);
-  size_bytes = fe_max_size(size_bytes, heap->owned_bytes / LEAST_GROWTH_PARTS + 2 * page_bytes);
-  /* Where views are scarce, it may also grow in place of those that there is no room for. */
-  if (allocator->source.are_aliases_resident) size_bytes += heap->owned_bytes / 2;
-  return size_bytes / page_bytes * page_bytes;
+  return FE_OK;
 }
 
 fe_status fe_plan_pack(fe_allocator *allocator, fe_cache *cache, fe_heap *heap, fe_plan *plan) {
+  const size_t list_bytes = plan->turn_count * sizeof(uint32_t);
+  uint32_t *lists = malloc(2 * list_bytes);
+  if (!lists) return fe_fail(FE_NO_HOST_MEMORY, "no memory to plan a repeating step");
   packer packer = {.allocator = allocator,
                    .cache = cache,
                    .heap = heap,
                    .plan = plan,
-                   .allowed_bytes = allowance_bytes(allocator, heap)};
-  FE_TRY(fe_pages_find_room(allocator, heap, packer.allowed_bytes, &packer.room));
-  const fe_status status = map_drafts(&packer, place_all(&packer));
-  free(packer.regions.items);
-  free(packer.placed.items);
+                   .first_freed = memset(lists, 0xFF, list_bytes),
+                   .next_freed = lists + plan->turn_count};
+  const fe_status status = place_all(&packer);
+  free(packer.gaps.items);
+  free(packer.bookings.items);
   free(packer.vacancies.items);
+  free(lists);
   return status;
 }

@@ -7,7 +7,7 @@
 #include "memory/compact/repeat.h"
 
 /* Finer pages would cost more calls to the driver than they could save in memory. */
-#define LEAST_PAGE_BYTES (2 * FE_MIB)
+#define LEAST_GRAIN_BYTES (2 * FE_MIB)
 /* On pages, only blocks up to this go to the small heap. Others that count as small are what fills
  * the slivers between large blocks. */
 #define TINY_BLOCK_BYTES (256 * FE_KIB)
@@ -19,7 +19,7 @@ static fe_cache *cache_for(const fe_allocator *allocator, fe_pool *pool) {
   const size_t page_bytes = allocator->source.page_bytes;
   if (page_bytes && !pool->supplier.allocate &&
       !(pool->flags & (FE_POOL_NO_SPLIT | FE_POOL_REGISTRABLE))) {
-    cache->page_bytes = fe_round_up(LEAST_PAGE_BYTES, page_bytes);
+    cache->grain_bytes = fe_round_up(LEAST_GRAIN_BYTES, page_bytes);
   }
   for (size_t i = 0; i < FE_COUNT_OF(cache->unmapped); i++) {
     fe_heap_init(&cache->unmapped[i], &cache->spares, pool);
@@ -61,10 +61,10 @@ __attribute__((noinline)) static fe_status take_slowly(fe_allocator *allocator, 
   fe_lane *lane = cache ? lane_for(cache, request->stream) : NULL;
   if (!lane) return fe_fail(FE_NO_HOST_MEMORY, "no memory to track a stream's blocks");
   fe_heap *heap =
-      &lane->heaps[size_bytes <= (cache->page_bytes ? TINY_BLOCK_BYTES : FE_SMALL_BLOCK_BYTES)];
+      &lane->heaps[size_bytes <= (cache->grain_bytes ? TINY_BLOCK_BYTES : FE_SMALL_BLOCK_BYTES)];
   fe_span *span = NULL;
   if (request->is_loan && !fe_heap_search(heap, size_bytes)) return FE_NO_DEVICE_MEMORY;
-  if (cache->page_bytes) {
+  if (cache->grain_bytes) {
     cache->recent = lane;
     FE_TRY(fe_repeat_take(allocator, cache, heap, size_bytes, request, &span));
   } else {
@@ -93,14 +93,14 @@ static fe_status take(fe_allocator *allocator, fe_request *request, fe_block **o
 
 static fe_span *take_from(fe_allocator *allocator, fe_heap *heap, const fe_block *saved) {
   const fe_cache *cache = fe_cache_of(heap);
-  for (fe_view *view = cache->views; view; view = view->next) {
-    if (view->span.block.address != saved->address || view->size_bytes < saved->size_bytes)
-      continue;
-    return fe_views_take(allocator, heap, view, saved->size_bytes, 0);
+  const fe_place place = fe_place_at(cache, saved->address);
+  fe_span *span = NULL;
+  if (place.view) {
+    return fe_stitch_take(allocator, heap, place, saved->size_bytes, &span) == FE_OK ? span : NULL;
   }
-  fe_span *span = fe_heap_locate(heap, saved->address, saved->size_bytes, 0);
+  span = fe_heap_locate(heap, saved->address, saved->size_bytes, 0);
   if (!span) return NULL;
-  return cache->page_bytes
+  return cache->grain_bytes
              ? fe_heap_carve_at(span, saved->address, saved->size_bytes, FE_SPAN_PLAIN)
              : fe_segments_carve(allocator, span, saved->address, saved->size_bytes);
 }
@@ -110,7 +110,7 @@ static fe_status take_at(fe_allocator *allocator, fe_pool *pool, const fe_block 
   fe_cache *cache = pool->heaps;
   fe_lane *lane = cache ? *lane_link(cache, saved->stream) : NULL;
   if (!lane) return FE_NOT_FOUND;
-  FE_TRY(fe_spares_stock(&cache->spares, FE_MAX_PIECES));
+  FE_TRY(fe_spares_stock(&cache->spares, 1));
   fe_span *span = take_from(allocator, &lane->heaps[0], saved);
   if (!span) span = take_from(allocator, &lane->heaps[1], saved);
   if (!span) return FE_NOT_FOUND;
@@ -125,7 +125,7 @@ static void give_back(fe_allocator *allocator, fe_block *block) {
   if (__builtin_expect(span->kind == FE_SPAN_PLAIN, 1)) {
     fe_heap_dissolve(span);
   } else if (span->kind == FE_SPAN_STITCHED) {
-    fe_views_give_back(allocator, span);
+    fe_stitch_give_back(allocator, span);
   } else {
     fe_segments_give_back(allocator, span);
   }
@@ -148,7 +148,7 @@ static void drop_empty_lanes(fe_cache *cache) {
 static void trim(fe_allocator *allocator, fe_pool *pool) {
   fe_cache *cache = pool->heaps;
   if (!cache) return;
-  if (cache->page_bytes) {
+  if (cache->grain_bytes) {
     cache->is_drained = false;
     for (fe_lane *lane = cache->lanes; lane; lane = lane->next) {
       for (size_t i = 0; i < FE_COUNT_OF(lane->heaps); i++) fe_repeat_forget(&lane->heaps[i]);

@@ -15,27 +15,28 @@ static void drop_plan(fe_heap *heap) {
 
 void fe_repeat_forget(fe_heap *heap) {
   drop_plan(heap);
-  free(heap->journal);
+  fe_journal_destroy(heap->journal);
   heap->journal = NULL;
 }
 
-static fe_span *take_place(fe_heap *heap, fe_turn *turn) {
-  fe_span *span = fe_heap_locate(heap, turn->address, turn->size_bytes, turn->bin);
-  if (!span) return NULL;
+/* Null unless it is free. */
+static fe_span *take_place(const fe_allocator *allocator, fe_heap *heap, fe_turn *turn) {
+  fe_span *span;
+  if (turn->place.view) {
+    const fe_status status = fe_stitch_take(allocator, heap, turn->place, turn->size_bytes, &span);
+    return status == FE_OK ? span : NULL;
+  }
+  span = fe_heap_locate(heap, turn->place.address, turn->size_bytes, turn->bin);
+  if (!span || fe_spares_stock(heap->spares, 1) != FE_OK) return NULL;
   turn->bin = span->bin;
-  return fe_heap_carve_at(span, turn->address, turn->size_bytes, FE_SPAN_PLAIN);
+  return fe_heap_carve_at(span, turn->place.address, turn->size_bytes, FE_SPAN_PLAIN);
 }
 
-static fe_span *follow_plan(fe_allocator *allocator, fe_heap *heap, size_t size_bytes) {
+static fe_span *follow_plan(const fe_allocator *allocator, fe_heap *heap, size_t size_bytes) {
   fe_plan *plan = heap->plan;
   fe_turn *turn = &plan->turns[plan->next_turn++];
   if (plan->next_turn == plan->turn_count) plan->next_turn = 0;
-  fe_span *span = NULL;
-  if (turn->size_bytes == size_bytes &&
-      fe_spares_stock(heap->spares, turn->view ? turn->view->piece_count : 1) == FE_OK) {
-    span = turn->view ? fe_views_take(allocator, heap, turn->view, size_bytes, turn->bin)
-                      : take_place(heap, turn);
-  }
+  fe_span *span = turn->size_bytes == size_bytes ? take_place(allocator, heap, turn) : NULL;
   if (!span) drop_plan(heap);
   return span;
 }
@@ -48,7 +49,7 @@ static void consider_journal(fe_heap *heap) {
 }
 
 static void close_journal(fe_heap *heap) {
-  free(heap->journal);
+  fe_journal_destroy(heap->journal);
   heap->journal = NULL;
   heap->unwatched_calls = 0;
   heap->patience = heap->plan ? 0 : (uint16_t)fe_min_size(4U * heap->patience + 4, MAX_PATIENCE);

@@ -6,17 +6,13 @@
 
 #include "memory/compact/cache.h"
 
-/* Placing takes time in the square of this. */
-#define FE_MAX_TURNS 16384
-
 /* One allocation of a cycle. Time is counted in allocations. */
 typedef struct fe_turn {
   size_t size_bytes;
   uint32_t lifetime;
-  uint16_t bin;           /* Where its gap was last found. */
-  const fe_span *current; /* Its block, if that was alive when the cycle was found. */
-  fe_addr address;
-  fe_view *view; /* In place of `address`. */
+  uint16_t bin;   /* Where its gap was last found. */
+  bool is_alive;  /* When the cycle was found. Then it cannot move. */
+  fe_place place; /* At first, where it was in the last lap. */
 } fe_turn;
 
 typedef struct fe_plan {
@@ -28,20 +24,21 @@ typedef struct fe_plan {
 
 typedef struct fe_journal fe_journal;
 
-/* Null without memory. `free` destroys it. */
+/* Null without memory. */
 fe_journal *fe_journal_create(void);
+void fe_journal_destroy(fe_journal *journal);
 
 /* False once the journal is full. */
 bool fe_journal_note_taken(fe_journal *journal, fe_span *span);
 void fe_journal_note_freed(fe_journal *journal, const fe_span *span);
 
 /* If a request for `size_bytes` starts the heap on a cycle that it has just been through, and
- * that left blocks in new places, a plan with no places yet. Else null. */
+ * that left blocks in new places, a plan to be packed. Else null. */
 fe_plan *fe_journal_find_cycle(fe_journal *journal, size_t size_bytes);
 
 /* packing.c */
 
-/* Gives each turn a place, and maps whatever that needs. */
+/* Gives each turn a place that holds in every lap, and maps whatever that needs. */
 fe_status fe_plan_pack(fe_allocator *allocator, fe_cache *cache, fe_heap *heap, fe_plan *plan);
 
 /* repeat.c */

@@ -328,7 +328,6 @@ void strict_gpu_claim(strict_gpu *gpu, fe_addr address, size_t size_bytes, fe_st
     fe_page *page = part->through->page;
     drop_finished(gpu, page);
     for (const touch *other = page->touches; other; other = other->next) {
-      require(!other->is_live || other->through == part->through);
       require(other->end <= part->start || part->end <= other->start ||
               !is_pending(gpu, other, stream));
     }

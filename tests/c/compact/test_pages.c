@@ -52,6 +52,33 @@ DEFINE_TEST(scattered_pages_serve_one_block_and_again_for_nothing) {
   close_rig(&rig);
 }
 
+DEFINE_TEST(pages_grow_with_the_heap_and_the_request) {
+  rig rig;
+  open_rig(&rig, 80 * GIB, PAGE);
+  take(&rig, 16 * GIB, 0);
+  for (int i = 0; i < 4096; i++) take(&rig, 4 * MIB, 0);
+  assert_in_range(rig.gpu.call_count, 1, 2400); /* Pages of 2 MiB would take 32,768. */
+  assert_in_range(rig.gpu.held_bytes, 32 * GIB, 32 * GIB + GIB / 4);
+  close_rig(&rig);
+}
+
+DEFINE_TEST(blocks_share_a_view_and_keep_only_their_own_pages_through_a_trim) {
+  rig rig;
+  open_rig(&rig, GIB, PAGE);
+  make_comb(&rig, 0);
+  give(&rig, take(&rig, COMB / 2, 0), COMB / 2, 0);
+  const uint64_t call_count = rig.gpu.call_count;
+  const fe_addr first = take(&rig, 3 * TOOTH, 0), second = take(&rig, 3 * TOOTH, 0);
+  assert_int_equal(second, first + 3 * TOOTH);
+  assert_int_equal(rig.gpu.call_count, call_count);
+  give(&rig, first, 3 * TOOTH, 0);
+  fe_allocator_empty_cache(rig.allocator);
+  assert_int_equal(rig.gpu.held_bytes, COMB / 2 + 3 * TOOTH);
+  take(&rig, 3 * TOOTH, 0);
+  give(&rig, second, 3 * TOOTH, 0);
+  close_rig(&rig);
+}
+
 DEFINE_TEST(pages_pass_to_another_stream_only_after_a_wait_for_the_device) {
   rig rig;
   open_rig(&rig, 128 * MIB, PAGE);
@@ -239,6 +266,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(blocks_lie_end_to_end_and_join_when_freed),
       cmocka_unit_test(scattered_pages_serve_one_block_and_again_for_nothing),
+      cmocka_unit_test(pages_grow_with_the_heap_and_the_request),
+      cmocka_unit_test(blocks_share_a_view_and_keep_only_their_own_pages_through_a_trim),
       cmocka_unit_test(pages_pass_to_another_stream_only_after_a_wait_for_the_device),
       cmocka_unit_test(a_full_device_gives_up_every_free_page),
       cmocka_unit_test(an_impossible_request_is_refused_without_mapping),

@@ -1,4 +1,5 @@
 /* Steps that repeat, and steps that stop repeating. */
+#include "memory/compact/cache.h"
 #include "rig.h"
 #include "training.h"
 
@@ -64,6 +65,39 @@ DEFINE_TEST(a_step_settles_again_after_a_change) {
   }
 }
 
+/* Experts that each keep a block for the backward pass, with a result that outlives the step. */
+static void take_long_step(rig *rig, fe_addr *result) {
+  enum { EXPERTS = 250, ROUNDS = 600 };
+  static fe_addr kept[EXPERTS];
+  unsigned short generator[3] = {7, 8, 9};
+  for (size_t i = 0; i < (size_t)EXPERTS * ROUNDS; i++) {
+    fe_addr scratch, fresh;
+    const size_t size_bytes = MIB + (size_t)nrand48(generator) % (16 * MIB);
+    assert_ok(fe_allocator_allocate(rig->allocator, 2 * size_bytes, 0, &scratch));
+    assert_ok(fe_allocator_allocate(rig->allocator, size_bytes, 0, &fresh));
+    assert_ok(fe_allocator_free(rig->allocator, scratch));
+    if (i >= EXPERTS) assert_ok(fe_allocator_free(rig->allocator, kept[i % EXPERTS]));
+    kept[i % EXPERTS] = fresh;
+  }
+  const fe_addr earlier = *result;
+  assert_ok(fe_allocator_allocate(rig->allocator, 40 * MIB, 0, result));
+  if (earlier) assert_ok(fe_allocator_free(rig->allocator, earlier));
+  for (size_t i = 0; i < EXPERTS; i++) assert_ok(fe_allocator_free(rig->allocator, kept[i]));
+}
+
+DEFINE_TEST(a_step_of_300000_allocations_gets_a_plan) {
+  rig rig;
+  open_rig(&rig, 80 * GIB, 2 * MIB);
+  fe_addr result = 0;
+  for (int i = 0; i < 3; i++) take_long_step(&rig, &result);
+  const fe_cache *cache = rig.allocator->default_pool.heaps;
+  const uint64_t call_count = rig.gpu.call_count;
+  for (int i = 0; i < 2; i++) take_long_step(&rig, &result);
+  assert_non_null(cache->lanes->heaps[0].plan);
+  assert_int_equal(rig.gpu.call_count, call_count);
+  close_rig(&rig);
+}
+
 DEFINE_TEST(any_call_may_fail_while_a_step_is_planned) {
   size_t failure_count = 0;
   for (unsigned short seed = 0; seed < 6; seed++) {
@@ -89,6 +123,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_repeating_step_makes_no_calls_after_its_third_pass),
       cmocka_unit_test(a_step_settles_again_after_a_change),
+      cmocka_unit_test(a_step_of_300000_allocations_gets_a_plan),
       cmocka_unit_test(any_call_may_fail_while_a_step_is_planned),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
