@@ -340,8 +340,7 @@ def test_cuda_source():
 @row(
     "torch.cuda.jiterator",
     "_create_jit_fn",
-    note="Built by the host's compiler, so without CUDA's intrinsics. Inputs in half precision or "
-    "in different layouts take temporary copies.",
+    note="Built by the host's compiler, so without CUDA's intrinsics.",
 )
 def test_jiterator():
     function = cuda.jiterator._create_jit_fn("template <typename T> T f(T x) { return x + 1; }")

@@ -25,6 +25,7 @@ from ferrule.torch.distributed.deadlocks import Call
 from ferrule.torch.distributed.lanes import Action, Job, Lane
 from ferrule.torch.distributed.messages import Message, Messenger
 from ferrule.torch.distributed.nccl_options import DEFAULT_TIMEOUT, NCCLConfig, Options
+from ferrule.unsupported import unsupported
 
 # How long calls that nobody waited for get at exit. On a GPU they would have run by then.
 _EXIT_SECONDS = 5.0
@@ -64,7 +65,7 @@ class ProcessGroupNCCL(c10d.ProcessGroupGloo):
             timeout, options = options, Options()
             options._timeout = timeout
         if options.encryption_psk or getattr(options, "enable_reconfigure", False):
-            raise NotImplementedError(
+            raise unsupported(
                 "encryption_psk and enable_reconfigure need NVIDIA's NCCL; Ferrule's nccl backend "
                 "runs on Gloo"
             )
@@ -325,7 +326,7 @@ class ProcessGroupNCCL(c10d.ProcessGroupGloo):
     get_runtime_nccl_version = get_build_nccl_version
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError("this needs NVIDIA's NCCL; Ferrule's nccl backend runs on Gloo")
+        raise unsupported("this needs NVIDIA's NCCL; Ferrule's nccl backend runs on Gloo")
 
     register_mem_pool = deregister_mem_pool = _comm_ptr = _refuse
     _start_time_estimate = _end_time_estimate = _refuse
