@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "ferrule/stream.h"
+#include "ferrule/communicator.h"
 
 /* libstdc++'s string and vector, and Paddle's vector with room of its own. */
 typedef struct pd_string {
@@ -194,6 +194,35 @@ typedef struct pd_device {
 
 typedef void (*pd_callback)(pd_device *, fe_stream *, void *, pd_status *);
 
+typedef struct pd_root_id {
+  size_t size_bytes;
+  fe_communicator_id *bytes;
+} pd_root_id;
+
+/* Dtypes have their numbers in Paddle's C interface. Its reductions have the numbers of ours. */
+typedef struct pd_collective_interface {
+  void *get_comm_name;
+  pd_status (*get_unique_id_size)(size_t *);
+  pd_status (*get_unique_id)(pd_root_id *);
+  pd_status (*comm_init_rank)(size_t, pd_root_id *, size_t, fe_communicator **);
+  pd_status (*destroy_comm)(fe_communicator *);
+  pd_status (*all_reduce)(fe_addr, fe_addr, size_t, int, fe_rank_reduction, fe_communicator *,
+                          fe_stream *);
+  pd_status (*broadcast)(fe_addr, size_t, int, size_t, fe_communicator *, fe_stream *);
+  pd_status (*reduce)(fe_addr, fe_addr, size_t, int, fe_rank_reduction, size_t, fe_communicator *,
+                      fe_stream *);
+  pd_status (*all_gather)(fe_addr, fe_addr, size_t, int, fe_communicator *, fe_stream *);
+  pd_status (*reduce_scatter)(fe_addr, fe_addr, size_t, int, fe_rank_reduction, fe_communicator *,
+                              fe_stream *);
+  pd_status (*group_start)(void);
+  pd_status (*group_end)(void);
+  pd_status (*send)(fe_addr, size_t, int, size_t, fe_communicator *, fe_stream *);
+  pd_status (*recv)(fe_addr, size_t, int, size_t, fe_communicator *, fe_stream *);
+  pd_status (*all_to_all)(const fe_addr *, const size_t *, const int *, const fe_addr *,
+                          const size_t *, const int *, size_t, size_t, fe_communicator *,
+                          fe_stream *);
+} pd_collective_interface;
+
 typedef struct pd_device_interface {
   size_t size;
   void *lifetime[3];
@@ -235,7 +264,9 @@ typedef struct pd_device_interface {
   void *other_facts[10];
   pd_status (*is_float16_supported)(pd_device *, bool *);
   pd_status (*is_bfloat16_supported)(pd_device *, bool *);
-  void *collectives[34];
+  void *more_facts[11];
+  pd_collective_interface xccl;
+  void *spare_for_collectives[8];
   pd_status (*profiler_steps[6])(void);
   void *rest[32];
 } pd_device_interface;

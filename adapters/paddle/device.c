@@ -308,11 +308,14 @@ void InitPlugin(pd_plugin_parameters *parameters) {
     return;
   }
   *parameters->interface = interface;
+  parameters->interface->xccl = pd_collectives;
   parameters->version[1] = parameters->version[2] = 1;
   parameters->device_type = PD_DEVICE_TYPE;
   parameters->sub_device_type = "ferrule";
 }
 
-const char *ferrule_paddle_bind(void) {
-  return pd_library_bind() == FE_OK && pd_register_kernels() == FE_OK ? NULL : fe_last_error();
+const char *ferrule_paddle_bind(const char *bindings_path) {
+  return pd_library_bind(bindings_path) == FE_OK && pd_register_kernels() == FE_OK
+             ? NULL
+             : fe_last_error();
 }

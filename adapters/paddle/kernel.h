@@ -170,6 +170,9 @@ int pd_dim(int64_t axis, int rank);
 fe_dtype pd_wide(fe_dtype dtype);
 pd_dtype pd_wide_dtype(const pd_tensors *argument);
 
+/* In place, for a row-major array. Does nothing outside a distributed job. */
+void pd_average_over_ranks(pd_call *call, fe_tensor x);
+
 /* Claims numbers from Paddle's generator for the device, or from the start of a seed but 0. */
 void pd_claim(pd_call *call, fe_sampling *sampling, int64_t seed);
 /* What a graph that is being captured draws from instead, anew at each replay. */

@@ -30,6 +30,7 @@ static const struct {
     SYMBOL(stream, "_ZNK3phi13CustomContext6streamEv"),
     SYMBOL(generator, "_ZNK3phi13DeviceContext12GetGeneratorEv"),
     SYMBOL(advance_generator, "_ZN3phi9Generator15IncrementOffsetEm"),
+    SYMBOL(find_communicator, "_ZN3phi6detail10GetCCLCommERKNS_5PlaceEi"),
     SYMBOL(allocate_exception, "__cxa_allocate_exception"),
     SYMBOL(construct_exception, "_ZN6common7enforce13EnforceNotMetC1ERKNS_12ErrorSummaryEPKci"),
     SYMBOL(destroy_exception, "_ZN6common7enforce13EnforceNotMetD1Ev"),
@@ -37,12 +38,17 @@ static const struct {
     SYMBOL(throw_exception, "__cxa_throw"),
 };
 
-fe_status pd_library_bind(void) {
+fe_status pd_library_bind(const char *bindings_path) {
   void *library = dlopen("libphi_core.so", RTLD_NOW | RTLD_NOLOAD);
-  if (!library) return fe_fail(FE_UNSUPPORTED, "it has not loaded a libphi_core.so");
+  void *bindings = dlopen(bindings_path, RTLD_NOW | RTLD_NOLOAD);
+  if (!library || !bindings) {
+    return fe_fail(FE_UNSUPPORTED, "it has not loaded %s",
+                   library ? bindings_path : "libphi_core.so");
+  }
   fe_status status = FE_OK;
   for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
     void *address = dlsym(library, symbols[i].name);
+    if (!address) address = dlsym(bindings, symbols[i].name);
     if (!address) status = fe_fail(FE_UNSUPPORTED, "its library lacks %s", symbols[i].name);
     memcpy((char *)&paddle + symbols[i].offset, (void *)&address, sizeof address);
   }

@@ -33,6 +33,7 @@ typedef struct pd_library {
   fe_stream *(*stream)(const pd_context *context);
   void *(*generator)(const pd_context *context);
   fe_philox (*advance_generator)(void *generator, uint64_t words);
+  fe_communicator *(*find_communicator)(const pd_place *place, int group);
 
   void *(*allocate_exception)(size_t size_bytes);
   void (*construct_exception)(void *exception, const pd_error_summary *summary, const char *file,
@@ -44,8 +45,8 @@ typedef struct pd_library {
 
 extern pd_library paddle;
 
-/* Fills in `paddle`. */
-FE_NODISCARD fe_status pd_library_bind(void);
+/* Fills in `paddle`. `bindings_path` is that of Paddle's Python extension. */
+FE_NODISCARD fe_status pd_library_bind(const char *bindings_path);
 
 /* Throws Paddle's C++ exception, which Python shows as the error of that kind. Never call it, nor
  * `pd_check`, on behalf of a destructor. */

@@ -147,18 +147,30 @@ static void apply_statistics(pd_call *call, double epsilon, const char *format) 
   for (int i = 1; i <= 2; i++) pd_copy(call, pd_output(call, i), in[i]);
 }
 
+/* Where the batch's mean and inverse deviation go. */
+static void allocate_saved(pd_call *call, const frame *frame, fe_tensor out_saved[2]) {
+  const pd_dtype wide = pd_wide_dtype(&call->inputs[0]);
+  for (int i = 0; i < 2; i++) {
+    out_saved[i] = pd_output_shaped(call, 3 + i, PD_SIZES(frame->x.sizes[1]), wide);
+    if (!out_saved[i].kind) out_saved[i] = pd_scratch(call, call->in[1], call->in[1].dtype);
+  }
+  pd_output_shaped(call, 5, PD_SIZES(0), wide);
+}
+
+/* Paddle's running variance is the biased one, and its momentum weighs the past. */
+static void track(pd_call *call, fe_tensor mean, fe_tensor variance) {
+  const fe_tensor weight = PD_REAL(1 - pd_real(call, 1));
+  PD_SET(call, pd_output(call, 1), FE_OP_LERP, call->in[1], mean, weight);
+  PD_SET(call, pd_output(call, 2), FE_OP_LERP, call->in[2], variance, weight);
+}
+
 static void batch_norm(pd_call *call) {
   const double epsilon = pd_real(call, 2);
   const char *format = call->attributes[3].text;
   const frame frame = batch_frame(call, format);
   const fe_tensor *in = call->in;
-  const pd_dtype wide = pd_wide_dtype(&call->inputs[0]);
   fe_tensor saved[2];
-  for (int i = 0; i < 2; i++) {
-    saved[i] = pd_output_shaped(call, 3 + i, PD_SIZES(frame.x.sizes[1]), wide);
-    if (saved[i].kind == FE_ABSENT) saved[i] = pd_scratch(call, in[1], in[1].dtype);
-  }
-  pd_output_shaped(call, 5, PD_SIZES(0), wide);
+  allocate_saved(call, &frame, saved);
   if ((pd_integer(call, 0) && !pd_integer(call, 5)) || pd_integer(call, 4)) {
     apply_statistics(call, epsilon, format);
     return;
@@ -168,13 +180,10 @@ static void batch_norm(pd_call *call) {
          PD_OUT(by_channel(pd_output(call, 0), format), statistic(&frame, saved[0]),
                 statistic(&frame, saved[1])),
          .dims = frame.dims);
-  /* Paddle's running variance is the biased one, and its momentum weighs the past. */
   const fe_tensor variance = PD_GET(call, FE_OP_POW, saved[1], PD_REAL(-2));
   PD_SET(call, variance, FE_OP_SUB, variance, PD_REAL(epsilon));
   PD_SET(call, variance, FE_OP_RELU, variance);
-  const fe_tensor weight = PD_REAL(1 - pd_real(call, 1));
-  PD_SET(call, pd_output(call, 1), FE_OP_LERP, in[1], saved[0], weight);
-  PD_SET(call, pd_output(call, 2), FE_OP_LERP, in[2], variance, weight);
+  track(call, saved[0], variance);
 }
 
 static void batch_norm_grad(pd_call *call) {
@@ -194,6 +203,60 @@ static void batch_norm_grad(pd_call *call) {
   PD_RUN(call, FE_OP_NORM_WEIGHT_BACKWARD, PD_IN(dy, frame.x, statistic(&frame, in[3]), rstd),
          PD_OUT(dweight, dbias), .dims = frame.dims);
   PD_SET(call, dx, FE_OP_MUL, dy, weight.kind ? PD_GET(call, FE_OP_MUL, rstd, weight) : rstd);
+}
+
+/* As on a GPU, ranks count equally, whatever their batches. */
+static fe_tensor mean_over_ranks(pd_call *call, const frame *frame, fe_tensor x) {
+  const fe_tensor mean = PD_MAKE(call, FE_OP_MEAN, PD_IN(x), .dims = frame->dims);
+  pd_average_over_ranks(call, mean);
+  return statistic(frame, mean);
+}
+
+static void sync_batch_norm(pd_call *call) {
+  if (pd_integer(call, 4)) pd_throw(PD_INVALID_ARGUMENT, "%s takes no global stats", call->name);
+  const double epsilon = pd_real(call, 2);
+  const char *format = call->attributes[3].text;
+  const frame frame = batch_frame(call, format);
+  const fe_tensor *in = call->in;
+  fe_tensor saved[2], mean = in[1], variance = in[2];
+  allocate_saved(call, &frame, saved);
+  if (pd_integer(call, 0) && !pd_integer(call, 5)) {
+    apply_statistics(call, epsilon, format);
+  } else {
+    const fe_tensor wide = PD_GET(call, FE_OP_COPY, frame.x);
+    mean = mean_over_ranks(call, &frame, wide);
+    PD_SET(call, wide, FE_OP_SUB, wide, mean);
+    PD_SET(call, wide, FE_OP_MUL, wide, wide);
+    variance = mean_over_ranks(call, &frame, wide);
+    PD_RUN(call, FE_OP_BATCH_NORM_INFERENCE,
+           PD_IN(frame.x, parameter(&frame, in[3]), parameter(&frame, in[4]), PD_REAL(epsilon),
+                 mean, variance),
+           PD_OUT(by_channel(pd_output(call, 0), format)));
+    track(call, pd_reshape_as(mean, in[1]), pd_reshape_as(variance, in[2]));
+  }
+  pd_copy(call, saved[0], pd_reshape_as(mean, saved[0]));
+  pd_copy(call, saved[1], pd_reshape_as(inverse_deviation(call, variance, epsilon), saved[1]));
+}
+
+/* The parameters' gradients are this rank's own, which DataParallel then averages. */
+static void sync_batch_norm_grad(pd_call *call) {
+  const char *format = call->attributes[2].text;
+  const frame frame = batch_frame(call, format);
+  const fe_tensor *in = call->in, dy = by_channel(in[6], format);
+  const fe_tensor mean = statistic(&frame, in[3]), rstd = statistic(&frame, in[4]);
+  PD_RUN(call, FE_OP_NORM_WEIGHT_BACKWARD, PD_IN(dy, frame.x, mean, rstd),
+         PD_OUT(parameter(&frame, pd_output(call, 1)), parameter(&frame, pd_output(call, 2))),
+         .dims = frame.dims);
+  const fe_tensor wide = PD_GET(call, FE_OP_COPY, dy);
+  if (!pd_integer(call, 3) || pd_integer(call, 5)) {
+    const fe_tensor normal = PD_GET(call, FE_OP_SUB, frame.x, mean);
+    PD_SET(call, normal, FE_OP_MUL, normal, rstd);
+    const fe_tensor slope = mean_over_ranks(call, &frame, PD_GET(call, FE_OP_MUL, wide, normal));
+    PD_SET(call, wide, FE_OP_SUB, wide, mean_over_ranks(call, &frame, wide));
+    PD_SET(call, wide, FE_OP_ADDCMUL, wide, normal, slope, PD_INTEGER(-1));
+  }
+  PD_SET(call, by_channel(pd_output(call, 0), format), FE_OP_MUL, wide,
+         PD_GET(call, FE_OP_MUL, rstd, parameter(&frame, in[1])));
 }
 
 #define LAYER " epsilon:float axis:int"
@@ -221,5 +284,11 @@ const pd_kernel pd_normalization_kernels[] = {
     {"batch_norm_grad x weight? bias? mean? variance? batch_mean batch_rstd reserve? dy" BATCH
      " is_test:bool is_frozen:bool tracks_in_test:bool -> dx dweight dbias",
      PD_FLOATS, NULL, batch_norm_grad},
+    {"sync_batch_norm x mean variance weight bias is_test:bool" BATCH
+     " is_frozen:bool tracks_in_test:bool -> y mean variance batch_mean batch_rstd reserve",
+     PD_FLOATS, NULL, sync_batch_norm},
+    {"sync_batch_norm_grad x weight bias* batch_mean batch_rstd reserve? dy" BATCH
+     " is_test:bool is_frozen:bool tracks_in_test:bool -> dx dweight dbias",
+     PD_FLOATS, NULL, sync_batch_norm_grad},
     {0},
 };

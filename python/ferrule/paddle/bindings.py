@@ -58,6 +58,7 @@ BINDINGS: dict[str, object] = {
     "get_cuda_current_device_id": places.current_index,
     "get_xpu_current_device_id": places.current_index,
     "get_device_properties": lambda index: DeviceProperties(places.index_of(index)),
+    "nccl_version": lambda: 22705,
     "cudnn_version": lambda: -1,
     "default_cuda_generator": _generator,
     "default_xpu_generator": _generator,

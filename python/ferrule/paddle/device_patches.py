@@ -31,8 +31,8 @@ def load_plugin(patcher: patches.Patcher) -> None:
 def supply_bindings(patcher: patches.Patcher) -> None:
     from ferrule.paddle import bindings, places, plugin
 
-    plugin.bind()
     core = patcher.module
+    plugin.bind(core.libpaddle.__file__)
     for module in core, core.libpaddle:
         for name, value in bindings.BINDINGS.items():
             patcher.set(module, name, value)

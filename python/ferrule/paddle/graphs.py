@@ -11,11 +11,6 @@ from ferrule.paddle import places, plugin, streams
 _pool_ids = itertools.count(1)
 
 
-def _check(failure: bytes | None) -> None:
-    if failure:
-        raise OSError(f"(External) {failure.decode(errors='replace')}")
-
-
 @functools.cache
 def _stand_in_for_default(index: int) -> streams.Stream:
     """Paddle's first stream can be captured, but a default one cannot."""
@@ -31,7 +26,7 @@ class Graph:
         self._handle = ctypes.c_void_p()
         library = plugin.library()
         pool = 0 if pool_id is None or pool_id < 0 else pool_id + 1
-        _check(
+        plugin.check(
             library.ferrule_paddle_begin_graph(
                 self._captured.stream_id, pool, ctypes.byref(self._handle)
             )
@@ -61,16 +56,18 @@ class Graph:
             raise RuntimeError("(PermissionDenied) No CUDA Graph is capturing.")
         failure = plugin.library().ferrule_paddle_end_graph(graph._handle)
         streams.set_current(graph._stream)
-        _check(failure)
+        plugin.check(failure)
         return graph
 
     def replay(self) -> None:
         if not self._destroy.alive:
             raise RuntimeError("(PermissionDenied) Cannot replay the CUDA Graph after reset.")
-        _check(plugin.library().ferrule_paddle_replay_graph(self._handle, self._stream.stream_id))
+        plugin.check(
+            plugin.library().ferrule_paddle_replay_graph(self._handle, self._stream.stream_id)
+        )
 
     def reset(self) -> None:
-        _check(self._destroy())
+        plugin.check(self._destroy())
 
     def print_to_dot_files(self, dirname: str, flags: int) -> None:
         raise NotImplementedError("Ferrule cannot draw a graph. Use --timeline to see its work.")

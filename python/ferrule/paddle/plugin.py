@@ -42,6 +42,7 @@ def library() -> ctypes.CDLL:
     loaded.ferrule_paddle_bind.restype = ctypes.c_char_p
     loaded.ferrule_paddle_order_stream.argtypes = ctypes.c_int, ctypes.c_bool, ctypes.c_size_t
     loaded.ferrule_paddle_set_stream.argtypes = (ctypes.c_void_p,)
+    loaded.ferrule_paddle_end_batch.restype = ctypes.c_char_p
     pointer = ctypes.c_void_p
     for verb, parameters in (
         ("begin", (pointer, ctypes.c_uint64, pointer)),
@@ -54,9 +55,15 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+def check(failure: bytes | None) -> None:
+    """Raises what Paddle raises for a failure of CUDA's."""
+    if failure:
+        raise OSError(f"(External) {failure.decode(errors='replace')}")
+
+
 @functools.cache
-def bind() -> None:
-    failure = library().ferrule_paddle_bind()
+def bind(bindings_path: str) -> None:
+    failure = library().ferrule_paddle_bind(os.fsencode(bindings_path))
     if failure:
         raise refusal(failure.decode(errors="replace"))
 

@@ -1,0 +1,18 @@
+"""Jobs on several devices."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import ROOT, ferrule_command
+
+
+@pytest.mark.slow
+def test_collectives_and_data_parallel_training(tmp_path):
+    launch = "-m", "paddle.distributed.launch", "--gpus", "0,1", "--log_dir", tmp_path
+    program = ROOT / "tests/paddle/programs/ranks.py", tmp_path / "report.json"
+    ferrule_command("run", "--devices", "2", *launch, *program, env={"POD_IP": "127.0.0.1"})
+    report = json.loads(program[1].read_text())
+    np.testing.assert_allclose(report["shared"], report["whole"], atol=1e-5)
+    assert report["whole"][4] < report["whole"][0]
