@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "ferrule/auto_growth.h"
 #include "plugin.h"
 
 /* Paddle's allocator rounds to this, and its statistics show it. */
@@ -189,6 +190,12 @@ static pd_status device_memory_allocate(pd_device *device, fe_addr *out_address,
   if (status != FE_NO_DEVICE_MEMORY) return checked(status);
   *out_address = 0;
   return PD_SUCCESS;
+}
+
+const char *ferrule_paddle_set_growth(const uint64_t flags[6]) {
+  const fe_auto_growth growth = {sizeof growth, flags[0], flags[1], flags[2],
+                                 flags[3],      flags[4], flags[5]};
+  return fe_memory_follow_paddle(&growth) == FE_OK ? NULL : fe_last_error();
 }
 
 static pd_status device_memory_set(pd_device *device, fe_addr address, unsigned char value,

@@ -17,7 +17,10 @@ FE_API void ferrule_paddle_order_stream(int priority, bool is_external, uintptr_
 /* Nor does it say which stream an allocation is for. Its current stream is the whole process's. */
 FE_API void ferrule_paddle_set_stream(fe_stream *stream);
 
-/* Nor does it pass on an average over ranks. While this is set, the thread's sums stand for one. */
+/* Takes the fields of `fe_auto_growth`, in order. Returns null, or why it cannot. */
+FE_API const char *ferrule_paddle_set_growth(const uint64_t flags[6]);
+
+/* Paddle passes on no average over ranks. While this is set, the thread's sums stand for one. */
 FE_API void ferrule_paddle_order_average(bool is_ordered);
 
 /* The thread's messages wait from the first call to the second, which returns null or why they

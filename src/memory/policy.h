@@ -9,7 +9,8 @@
 #include "memory/settings.h"
 #include "memory/stats.h"
 
-/* Every block's size and address are multiples of this, unless a supplier chose them. */
+/* Every block's size and address are multiples of this, unless a supplier chose them. Paddle's
+ * policy has half of it. */
 #define FE_BLOCK_GRAIN_BYTES ((size_t)512)
 #define FE_SMALL_BLOCK_BYTES FE_MIB
 
@@ -104,7 +105,7 @@ struct fe_policy {
   bool restores_gaps;
 };
 
-extern const fe_policy fe_torch_policy, fe_compact_policy;
+extern const fe_policy fe_torch_policy, fe_compact_policy, fe_paddle_policy;
 
 /* Live blocks by address. */
 typedef struct fe_block_table {

@@ -1,8 +1,9 @@
-/* What PYTORCH_ALLOC_CONF can say, and which release of PyTorch to follow. */
+/* What PYTORCH_ALLOC_CONF and Paddle's flags can say, and which release of PyTorch to follow. */
 #ifndef FE_MEMORY_SETTINGS_H
 #define FE_MEMORY_SETTINGS_H
 
 #include "base/units.h"
+#include "ferrule/auto_growth.h"
 
 #define FE_ROUNDING_OCTAVES 16
 #define FE_SETTINGS_TEXT_BYTES 1024
@@ -27,6 +28,7 @@ typedef struct fe_allocator_settings {
   double garbage_threshold;                       /* 0 where it is off. */
   size_t rounding_divisions[FE_ROUNDING_OCTAVES]; /* From 1 MiB up. */
   char text[FE_SETTINGS_TEXT_BYTES];              /* As last parsed. */
+  fe_auto_growth auto_growth;
 } fe_allocator_settings;
 
 #define FE_DEFAULT_SETTINGS                        \

@@ -19,6 +19,8 @@ static fe_mutex lock = FE_MUTEX_INIT;
 static fe_allocator_settings settings;
 static bool has_settings;
 static int release = FE_DEFAULT_RELEASE;
+static fe_auto_growth auto_growth;
+static atomic_bool follows_torch, follows_paddle;
 static int attached_count;
 /* An entry is complete before it is counted, so reading needs no lock. */
 static observer observers[MAX_OBSERVERS];
@@ -40,6 +42,7 @@ static fe_status read_environment(void) {
 
 static void distribute(void) {
   settings.release = release;
+  settings.auto_growth = auto_growth;
   for (int i = 0; i < attached_count; i++) {
     fe_allocator_configure(fe_runtime.devices[i].allocator, &settings);
   }
@@ -58,6 +61,8 @@ void fe_memory_settings_clear(void) {
   FE_MUTEX_HOLD(&lock);
   has_settings = false;
   release = FE_DEFAULT_RELEASE;
+  auto_growth = (fe_auto_growth){0};
+  follows_torch = follows_paddle = false;
   attached_count = 0;
   observer_count = 0;
 }
@@ -89,9 +94,30 @@ fe_status fe_memory_follow_torch(int major, int minor) {
   if (fe_runtime.is_forked) return fe_runtime_reject_fork();
   FE_MUTEX_HOLD(&lock);
   release = 100 * major + minor;
+  follows_torch = true;
   distribute();
   return FE_OK;
 }
+
+fe_status fe_memory_follow_paddle(const fe_auto_growth *flags) {
+  FE_REQUIRE_POINTER(flags);
+  if (flags->struct_size < sizeof *flags) {
+    return fe_fail(FE_INVALID_ARGUMENT, "a struct_size of %u is too small", flags->struct_size);
+  }
+  if ((flags->auto_growth_chunk_size_in_mb | flags->small_pool_size_in_mb |
+       flags->small_pool_auto_growth_chunk_size_in_mb |
+       flags->large_pool_auto_growth_chunk_size_in_mb) > UINT32_MAX) {
+    return fe_fail(FE_OUT_OF_RANGE, "a flag gives a chunk or pool of over %u MiB", UINT32_MAX);
+  }
+  if (fe_runtime.is_forked) return fe_runtime_reject_fork();
+  FE_MUTEX_HOLD(&lock);
+  auto_growth = *flags;
+  follows_paddle = true;
+  distribute();
+  return FE_OK;
+}
+
+bool fe_memory_is_for_paddle(void) { return follows_paddle && !follows_torch; }
 
 fe_status fe_memory_observe_shortage(fe_shortage_observer notify, void *context) {
   FE_REQUIRE_POINTER(notify);

@@ -66,7 +66,8 @@ static fe_status parse_memory(const char *value, fe_options *options) {
 }
 
 fe_status fe_policy_find(const char *name, const fe_policy **out_policy) {
-  static const fe_policy *const policies[] = {&fe_torch_policy, &fe_compact_policy};
+  static const fe_policy *const policies[] = {&fe_torch_policy, &fe_compact_policy,
+                                              &fe_paddle_policy};
   const fe_text text = fe_text_of(name);
   for (size_t i = 0; i < FE_COUNT_OF(policies); i++) {
     if (fe_text_is(text, policies[i]->name)) {
@@ -74,7 +75,8 @@ fe_status fe_policy_find(const char *name, const fe_policy **out_policy) {
       return FE_OK;
     }
   }
-  return fe_fail(FE_INVALID_ARGUMENT, "'%.*s' is not an allocator policy; choose torch or compact",
+  return fe_fail(FE_INVALID_ARGUMENT,
+                 "'%.*s' is not an allocator policy; choose torch, paddle or compact",
                  FE_TEXT_ARGS(text));
 }
 
@@ -146,7 +148,9 @@ static const fe_option_row option_rows[] = {
       "device"},
      parse_device_name},
     {{"allocator", "FERRULE_ALLOCATOR", "POLICY",
-      "the allocator's policy, torch or compact (default: torch on host, else compact)", "memory"},
+      "the allocator's policy, torch, paddle or compact (default: the framework's on host, else "
+      "compact)",
+      "memory"},
      parse_allocator},
     {{"no_fallback", "FERRULE_NO_FALLBACK", "", "make an op that falls back to the host an error",
       "device"},

@@ -129,7 +129,11 @@ static fe_status make_plan(plan *plan, bool is_starting) {
   if (options->is_dry && !options->gpu.total_bytes) options->gpu.rates = fe_rates_of_any_card();
   FE_TRY(fe_driver_load(options->is_dry ? "dry" : options->driver, &plan->api));
   plan->is_emulated = options->is_dry || strcmp(plan->api.name, "host") == 0;
-  if (!options->policy) options->policy = plan->is_emulated ? &fe_torch_policy : &fe_compact_policy;
+  if (!options->policy) {
+    options->policy = !plan->is_emulated                              ? &fe_compact_policy
+                      : !options->is_dry && fe_memory_is_for_paddle() ? &fe_paddle_policy
+                                                                      : &fe_torch_policy;
+  }
   plan->request = (fe_driver_request){.struct_size = sizeof plan->request,
                                       .device_count = options->device_count,
                                       .memory_bytes = options->memory_bytes,

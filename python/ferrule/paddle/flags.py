@@ -1,10 +1,13 @@
-"""Flags that only a build for CUDA has, and its limit on memory."""
+"""Flags that only a build for CUDA has, and those of its allocator."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
+from paddle.base import libpaddle
+
 from ferrule import _core
+from ferrule.paddle import plugin
 
 _LIMIT = "FLAGS_gpu_memory_limit_mb"
 # These choose among NVIDIA's kernels. Programs set them as a matter of course.
@@ -40,6 +43,8 @@ def set_flags(original: Callable[[Any], None], flags: Any) -> None:
         return original(flags)
     original({name: value for name, value in flags.items() if name not in _values})
     _values.update({name: value for name, value in flags.items() if name in _values})
+    if not flags.keys().isdisjoint(plugin.GROWTH_FLAGS):
+        plugin.pass_growth_flags(libpaddle.globals())
     if _LIMIT in flags:
         _limit_memory(int(flags[_LIMIT]))
 

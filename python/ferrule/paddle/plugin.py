@@ -12,6 +12,16 @@ from ferrule.compat import releases
 #: What the plug-in calls its devices.
 DEVICE_TYPE = "gpu"
 
+#: Those of Paddle's allocator, in the order in which the plug-in takes them.
+GROWTH_FLAGS = (
+    "FLAGS_free_idle_chunk",
+    "FLAGS_free_when_no_cache_hit",
+    "FLAGS_auto_growth_chunk_size_in_mb",
+    "FLAGS_small_pool_size_in_mb",
+    "FLAGS_small_pool_auto_growth_chunk_size_in_mb",
+    "FLAGS_large_pool_auto_growth_chunk_size_in_mb",
+)
+
 _FOLDER = os.path.join(os.path.dirname(_core.__file__), "lib", "paddle")
 _FOLDER_VARIABLE = "CUSTOM_DEVICE_ROOT"
 _PATH = os.path.join(_FOLDER, "ferrule_paddle.so")
@@ -42,6 +52,7 @@ def library() -> ctypes.CDLL:
     loaded.ferrule_paddle_bind.restype = ctypes.c_char_p
     loaded.ferrule_paddle_order_stream.argtypes = ctypes.c_int, ctypes.c_bool, ctypes.c_size_t
     loaded.ferrule_paddle_set_stream.argtypes = (ctypes.c_void_p,)
+    loaded.ferrule_paddle_set_growth.restype = ctypes.c_char_p
     loaded.ferrule_paddle_end_batch.restype = ctypes.c_char_p
     pointer = ctypes.c_void_p
     for verb, parameters in (
@@ -81,3 +92,9 @@ def introduce(core: Any, find_devices: Callable[[], None]) -> None:
         raise refusal("its interface for devices has another layout")
     # Paddle then caches nothing, and each tensor is a block of Ferrule's allocator.
     core.globals()["FLAGS_use_system_allocator"] = True
+    pass_growth_flags(core.globals())
+
+
+def pass_growth_flags(values: Any) -> None:
+    flags = (ctypes.c_uint64 * len(GROWTH_FLAGS))(*(values[name] for name in GROWTH_FLAGS))
+    check(library().ferrule_paddle_set_growth(flags))

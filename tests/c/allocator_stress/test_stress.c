@@ -71,7 +71,8 @@ static void replace(worker *worker, slot *slot) {
   const fe_status status =
       fe_allocator_allocate(worker->rig->allocator, slot->size_bytes, stream, &slot->address);
   if (status == FE_OK) {
-    require(slot->address % FE_BLOCK_GRAIN_BYTES == 0);
+    const bool is_paddles = worker->rig->allocator->policy == &fe_paddle_policy;
+    require(slot->address % (is_paddles ? 256 : FE_BLOCK_GRAIN_BYTES) == 0);
     strict_gpu_claim(&worker->rig->gpu, slot->address, slot->size_bytes, stream);
     worker->served_count++;
   } else {
@@ -314,9 +315,10 @@ int main(void) {
   static setup compact_segments = {&fe_compact_policy, 0, ""};
   static setup torch_segments = {&fe_torch_policy, 2 * MIB, ""};
   static setup torch_expandable = {&fe_torch_policy, 2 * MIB, "expandable_segments:True"};
+  static setup auto_growth = {&fe_paddle_policy, 0, ""};
   const struct CMUnitTest tests[] = {
       TESTS_OF(compact_pages),  TESTS_OF(compact_odd_pages), TESTS_OF(compact_segments),
-      TESTS_OF(torch_segments), TESTS_OF(torch_expandable),
+      TESTS_OF(torch_segments), TESTS_OF(torch_expandable),  TESTS_OF(auto_growth),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

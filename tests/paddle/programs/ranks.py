@@ -1,5 +1,5 @@
-"""Under `paddle.distributed.launch`: each rank checks the collectives against NumPy, trains a ResNet
-on its part of a batch, and then sees the last rank die."""
+"""Under `paddle.distributed.launch`: each rank checks the collectives against NumPy, trains a
+ResNet on its part of a batch, and then sees the last rank die."""
 
 import copy
 import json

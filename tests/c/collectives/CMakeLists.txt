@@ -1,0 +1,2 @@
+ferrule_add_test(collectives test_communicator.c)
+target_link_libraries(collectives PRIVATE runtime_test_support)
