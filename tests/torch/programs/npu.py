@@ -30,13 +30,15 @@ def saved(value):
 
 
 def check_ascend_s_variables_are_followed():
-    os.environ["PYTORCH_NPU_ALLOC_CONF"] = "expandable_segments:True"  # Read at first use.
+    os.environ["PYTORCH_NPU_ALLOC_CONF"] = "page_size:1g,expandable_segments:True"  # Read late.
     assert torch.npu.device_count() == 2 and torch.npu.get_device_properties(0).pci_bus_id == 0x12
     torch.empty(64 * MIB, device="npu")
     assert torch.npu.memory_snapshot()[0]["is_expandable"]
     torch_npu.npu.empty_virt_addr_cache()
     assert torch.npu.memory_reserved() == 0 < torch.npu.max_memory_reserved()
-    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+    with raises(ValueError, match="base_addr_aligned_kb cannot be '99'"):
+        torch.npu.memory._set_allocator_settings("base_addr_aligned_kb:99")
+    torch.npu.memory._set_allocator_settings("expandable_segments:False, segment_size_mb:40")
     with raises(RuntimeError, match="expandable_segments:True"):
         torch_npu.npu.empty_virt_addr_cache()
 
@@ -75,6 +77,7 @@ def check_the_stand_in_has_metadata_and_bindings():
 
     version = importlib.metadata.version("torch-npu")
     assert version == torch_npu.__version__ and version[:4] == torch.__version__[:4]
+    assert torch.npu.npurt().npuStreamCreate is torch.npu.cudart().cudaStreamCreate
     assert _sanitizer is torch.npu._sanitizer and not get_cann_version()
     assert ProcessGroupHCCL.Options() and torch_npu._C._npu_getDeviceCount() == 2
     x = torch.arange(6.0, device="npu")[2:]
@@ -121,6 +124,30 @@ def check_flops_are_counted():
         x @ x
     assert counter.get_flops() == [2 * 128, 3 * 128]
     counter.stop()
+
+
+def check_a_schedule_takes_ascend_s_order():
+    schedule = torch_npu.profiler.schedule(1, 2, 1)
+    assert [schedule(i).name for i in range(4)] == ["NONE", "WARMUP", "RECORD", "RECORD_AND_SAVE"]
+
+
+def check_saving_in_a_new_folder():
+    from torch_npu.utils._path_manager import PathManager
+
+    PathManager.make_dir_safety("a/b")
+    torch_npu.utils.save_async(torch.ones(2).npu().npu_dtype_cast(torch.half), "a/b/c", model=None)
+    assert_close(torch.load("a/b/c"), torch.ones(2).npu().half())
+    PathManager.remove_path_safety("a")
+    assert not os.path.exists("a")
+
+
+def check_a_stretch_is_deterministic_both_ways():
+    x, seen = torch.ones(1, device="npu", requires_grad=True), []
+    inside = torch.npu.enable_deterministic_with_backward(x) * 2
+    seen.append(torch.are_deterministic_algorithms_enabled())
+    inside.register_hook(lambda _: seen.append(torch.are_deterministic_algorithms_enabled()))
+    torch.npu.disable_deterministic_with_backward(inside).backward()
+    assert seen == [True, True] and not torch.are_deterministic_algorithms_enabled()
 
 
 def check_ranges_nest():
@@ -339,7 +366,7 @@ def check_transfer_to_npu():
     with cuda, torch.autocast("cuda"):
         assert torch.ones(1).device == made[0].device and torch.is_autocast_enabled()
     event = torch.Event("cuda")
-    event.record(torch.Stream(cuda))
+    event.record(torch.cuda.Stream(cuda))
     assert event.device.type == "npu" and isinstance(torch.npu.Event(), torch.Event)
     assert torch.get_device_module("cuda") is torch.npu and nn.LazyLinear(1).to(cuda).bias.is_npu
     assert torch.cuda.memory.memory_allocated("cuda:1") == torch.npu.memory_allocated(1)

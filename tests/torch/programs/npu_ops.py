@@ -352,6 +352,12 @@ def check_activations():
         randn(3, 5),
         torch.rand(3, 5),
     )
+    agree(
+        npu.npu_cross_entropy_loss,
+        lambda x, y: (-x.log_softmax(1)[[0, 2], [4, 1]].mean()[None], x.log_softmax(1).detach()),
+        randn(3, 5),
+        torch.tensor([4, -100, 1]),
+    )
     logits = torch.tensor([[0.1, 0.4, 0.2, 0.3]] * 2).log().npu()
     kept = npu.npu_top_k_top_p(logits, torch.tensor([1, 0.5]).npu(), torch.tensor([3, 4]).npu())
     assert kept.isfinite().tolist() == [[False, True, True, True], [False, True, False, True]]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ferrule.libraries.ascend.registry import operator, require, widened
+from ferrule.libraries.ascend.registry import operator, refuse, require, widened
 
 # What a masked score becomes. It is finite, so a row that is all masked comes out uniform.
 _MASKED_SCORE = -10000.0
@@ -98,6 +98,26 @@ def npu_scaled_masked_softmax(
 @operator()
 def npu_softmax_cross_entropy_with_logits(self: Tensor, labels: Tensor) -> Tensor:
     return -(widened(self).log_softmax(-1) * labels).sum(-1).to(self.dtype)
+
+
+@operator()
+def npu_cross_entropy_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    lse_square_scale_for_zloss: float = 0.0,
+    return_zloss: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    if lse_square_scale_for_zloss or return_zloss:
+        refuse("npu_cross_entropy_loss with a z-loss")
+    x = widened(input)
+    options = {"reduction": reduction, "ignore_index": ignore_index}
+    loss = functional.cross_entropy(x, target, weight, label_smoothing=label_smoothing, **options)
+    logs = x.detach().log_softmax(-1).to(input.dtype)
+    return loss.view(-1).to(input.dtype), logs, input.new_empty(0), input.new_empty(0)
 
 
 @operator()

@@ -20,6 +20,12 @@ def one_(self: Tensor) -> Tensor:
 
 
 @operator()
+def npu_prefetch(self: Tensor, dependency: Tensor | None, max_size: int, offset: int = 0) -> None:
+    """A hint for Ascend's cache, which changes no result."""
+    require(max_size > 0, f"max_size must be positive, not {max_size}")
+
+
+@operator()
 def npu_transpose(self: Tensor, perm: list[int], require_contiguous: bool = True) -> Tensor:
     return self.permute(perm).clone(memory_format=torch.contiguous_format)
 

@@ -7,6 +7,7 @@ from torch._C import Generator
 
 from ferrule import _core
 from ferrule.cuda._properties import DeviceProperties
+from ferrule.libraries.ascend.allocator import as_cuda_settings
 from ferrule.torch import adapter, slot
 from ferrule.torch.bindings import pools
 
@@ -38,7 +39,10 @@ def _initialize() -> None:
     if not _count():
         raise RuntimeError(f"No {'CUDA GPU' if slot.IS_CUDA else slot.TITLE}s are available")
     if not slot.IS_CUDA and (settings := os.environ.get(f"PYTORCH_{slot.TITLE}_ALLOC_CONF")):
-        torch._C._accelerator_setAllocatorSettings(settings)
+        is_ascend = slot.NAME == "npu"
+        torch._C._accelerator_setAllocatorSettings(
+            as_cuda_settings(settings) if is_ascend else settings
+        )
     _core.start()
     pools.connect_supplier()
     slot.module().default_generators = tuple(map(_default_generator, range(_core.device_count())))

@@ -36,6 +36,15 @@ _device.extend(npu)
 globals().update({name: getattr(torch.ops.npu, name) for name in registry.names})
 
 
+def _as_method(name: str) -> Any:
+    operator = globals()[name]
+    return lambda self, *args, **kwargs: operator(self, *args, **kwargs)
+
+
+for _name in ("npu_dtype_cast", "npu_confusion_transpose", "npu_format_cast", "one_"):
+    setattr(torch.Tensor, _name, _as_method(_name))
+
+
 def get_npu_format(tensor: Any) -> Format:
     return Format(torch.ops.npu.get_npu_format(tensor))
 

@@ -42,7 +42,8 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
 
     def _combined(self, kind: str, tensors: list[Tensor]) -> list[Tensor | None]:
         """One flat tensor for those in float32, and one for the others."""
-        known = vars(self).setdefault(f"_combined_{kind}", [None, None])
+        known = getattr(self, f"_combined_{kind}", [None, None])
+        setattr(self, f"_combined_{kind}", known)
         for place, is_narrow in enumerate((False, True)):
             own = [each for each in tensors if (each.dtype != torch.float) == is_narrow]
             if not is_combined_tensor_valid(known[place], own):

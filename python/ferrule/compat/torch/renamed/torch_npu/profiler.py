@@ -15,7 +15,6 @@ _names.add_submodules(__name__, "profiler profiler_interface experimental_config
 _names.add_refusals(__name__, "analyse")
 
 ProfilerAction = torch.profiler.ProfilerAction
-schedule = Schedule = torch.profiler.schedule
 record_function = torch.profiler.record_function
 supported_activities = torch.profiler.supported_activities
 _write_traces = torch.profiler.tensorboard_trace_handler
@@ -87,6 +86,34 @@ class _ExperimentalConfig:
             if (value := getattr(self, name)) not in _members(kind):
                 warnings.warn(f"{name}={value!r} is not one of {kind.__name__}", stacklevel=3)
                 setattr(self, name, getattr(type(self), name))
+
+
+@dataclasses.dataclass
+class Schedule:
+    """PyTorch's, but a bad count warns and becomes the least that is good."""
+
+    wait: int
+    active: int
+    warmup: int = 0
+    repeat: int = 0
+    skip_first: int = 0
+    skip_first_wait: int = 0
+
+    def __post_init__(self) -> None:
+        for name, count in vars(self).items():
+            least = int(name == "active")
+            if not isinstance(count, int) or count < least:
+                warnings.warn(f"{name} cannot be {count!r}, so it is {least}", stacklevel=3)
+                setattr(self, name, least)
+        self._choose = torch.profiler.schedule(**vars(self))
+
+    def __call__(self, step: int) -> Any:
+        if step < 0:
+            raise ValueError(f"Invalid parameter step: {step} is less than 0")
+        return self._choose(step)
+
+
+schedule = Schedule
 
 
 class _TakesConfig:

@@ -1,3 +1,5 @@
-import importlib.metadata
+import torch
 
-__version__ = importlib.metadata.version("torch_npu")
+from ferrule import _core
+
+__version__ = f"{torch.__version__.partition('+')[0]}+ferrule.{_core.version}"

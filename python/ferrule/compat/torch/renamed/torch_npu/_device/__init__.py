@@ -4,20 +4,21 @@ import importlib
 import importlib.util
 import re
 import sys
+import warnings
 from typing import Any
 
 import torch
 
 from ferrule import _core
-from ferrule.libraries.ascend import settings
+from ferrule.libraries.ascend import allocator, settings
 
 from .. import _names
 from . import aclnn, deterministic, mstx, npu_config, scaling, utils
 
-# Functions that steer Ascend's own hardware or its CANN libraries.
-_HARDWARE_ONLY = (
-    "stop_device restart_device graph_task_group_begin graph_task_group_end "
-    "graph_task_update_begin graph_task_update_end super_kernel_scope_begin super_kernel_scope_end"
+# These edit the tasks of a graph in Ascend's own runtime.
+_GRAPH_TASKS = (
+    "graph_task_group_begin graph_task_group_end graph_task_update_begin graph_task_update_end "
+    "super_kernel_scope_begin super_kernel_scope_end"
 )
 _SHARED_WITH_UTILS = (
     "synchronize set_device current_device device device_of StreamContext stream set_stream "
@@ -27,7 +28,7 @@ _SHARED_WITH_UTILS = (
 )
 _ATTENTION_SWITCHES = (
     "flash_sdp_enabled enable_flash_sdp mem_efficient_sdp_enabled enable_mem_efficient_sdp "
-    "math_sdp_enabled enable_math_sdp sdp_kernel preferred_linalg_library"
+    "math_sdp_enabled enable_math_sdp sdp_kernel"
 )
 
 
@@ -43,7 +44,21 @@ def empty_virt_addr_cache() -> None:
 
 
 def _set_allocator_settings(text: str) -> None:
-    torch._C._accelerator_setAllocatorSettings(text)
+    torch._C._accelerator_setAllocatorSettings(allocator.as_cuda_settings(text))
+
+
+def preferred_linalg_library(backend: object = None) -> Any:
+    """An NPU has one."""
+    if backend is not None:
+        warnings.warn(f"An NPU cannot use {backend} for linear algebra.", stacklevel=2)
+    return torch._C._LinalgBackend.Default
+
+
+class _Runtime:
+    """What `torch.npu.npurt()` returns: CUDA's calls, under Ascend's names."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch.npu.cudart(), name.replace("npu", "cuda", 1))
 
 
 class _SameModules:
@@ -119,7 +134,9 @@ def extend(npu: Any) -> None:
             setattr(npu, each, getattr(module, each))
     for name in ("config", "matmul", "conv", "CubeMathType"):
         setattr(npu, name, getattr(settings, name))
-    _names.add_refusals(npu.__name__, _HARDWARE_ONLY)
+    npu.preferred_linalg_library, npu.npurt = preferred_linalg_library, _Runtime
+    _names.add_refusals(npu.__name__, f"stop_device restart_device {_GRAPH_TASKS}")
+    _names.add_refusals(npu.graphs.__name__, _GRAPH_TASKS)
     _extend_streams(npu)
     _extend_memory(npu)
     _extend_amp(npu)

@@ -27,4 +27,5 @@ class _Module(types.ModuleType):
     allow_hf32 = type(settings.conv).allow_hf32
 
 
-sys.modules[__name__].__class__ = _Module
+backends = sys.modules[__name__]
+backends.__class__ = _Module

@@ -4,9 +4,14 @@ from typing import Any
 
 import torch
 
+from . import utils
+
 
 class GradScaler(torch.amp.GradScaler):
     """Without `dynamic`, the scale stays as it is and no step is skipped."""
+
+    get_npu_overflow_flag = staticmethod(utils.get_npu_overflow_flag)
+    clear_npu_overflow_flag = staticmethod(utils.clear_npu_overflow_flag)
 
     def __init__(
         self,

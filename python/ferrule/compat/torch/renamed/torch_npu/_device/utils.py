@@ -12,7 +12,10 @@ _HARDWARE_ONLY = (
     "stress_detect check_uce_in_memory set_op_timeout_ms obfuscation_initialize "
     "obfuscation_calculate obfuscation_finalize"
 )
-IN_PACKAGE = f"get_npu_overflow_flag clear_npu_overflow_flag current_blas_handle {_HARDWARE_ONLY}"
+IN_PACKAGE = (
+    "get_npu_overflow_flag clear_npu_overflow_flag current_blas_handle get_soc_version "
+    f"{_HARDWARE_ONLY}"
+)
 _names.add_refusals(__name__, f"init_dump set_dump finalize_dump {_HARDWARE_ONLY}")
 
 
@@ -39,6 +42,11 @@ def clear_npu_overflow_flag() -> None:
 
 def current_blas_handle() -> None:
     warnings.warn("An NPU has no BLAS handle.", stacklevel=2)
+
+
+def get_soc_version() -> int:
+    """Ascend's number for a chip that it does not know."""
+    return -1
 
 
 def get_cann_version(module: str = "CANN") -> str:

@@ -181,7 +181,7 @@ def _redirect_collectives() -> None:
 
 _redirect_tensors()
 _redirect_autocast()
-for _name in ("Generator", "Event", "Stream"):
+for _name in ("Generator", "Event"):
     _redirect_class(_name)
 _redirect_module()
 _redirect_checkpoints()

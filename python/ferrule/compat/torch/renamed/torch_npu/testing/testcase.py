@@ -42,7 +42,7 @@ class TestCase(unittest.TestCase):
         torch.manual_seed(seed)
         random.seed(seed)
 
-    def assertEqual(  # type: ignore[override]
+    def assertEqual(
         self,
         x: Any,
         y: Any,
@@ -79,14 +79,12 @@ class TestCase(unittest.TestCase):
                 self.assertEqual(x[key], y[key], *rest)
         elif all(_is_sequence(each) for each in (x, y)):
             super().assertEqual(len(x), len(y), message or None)
-            for pair in zip(x, y, strict=True):
-                self.assertEqual(*pair, *rest)
+            for first, second in zip(x, y, strict=True):
+                self.assertEqual(first, second, *rest)
         else:
             super().assertEqual(x, y, message or None)
 
-    def assertNotEqual(  # type: ignore[override]
-        self, x: Any, y: Any, prec: Any = None, message: str = ""
-    ) -> None:
+    def assertNotEqual(self, x: Any, y: Any, prec: Any = None, message: str = "") -> None:
         try:
             self.assertEqual(x, y, prec)
         except AssertionError:
