@@ -151,7 +151,9 @@ def check_a_stretch_is_deterministic_both_ways():
 
 
 def check_ranges_nest():
-    mstx = torch.npu.mstx
+    from torch_npu.npu.mstx import mstx
+
+    assert mstx is torch.npu.mstx
     assert [mstx.range_push("a"), mstx.range_push("b"), mstx.range_pop()] == [0, 1, 1]
     assert mstx.mstx_range("c", torch.npu.current_stream())(mstx.range_pop)() == 0
 

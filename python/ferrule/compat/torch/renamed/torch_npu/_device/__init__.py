@@ -128,7 +128,8 @@ def extend(npu: Any) -> None:
         setattr(npu, name, getattr(torch.backends.cuda, name))
     for module in (aclnn, deterministic, mstx, npu_config, utils):
         name = module.__name__.rpartition(".")[2]
-        sys.modules[f"{npu.__name__}.{name}"] = module
+        # Under both names, since importing `mstx` would put it in place of its class.
+        sys.modules[f"torch.npu.{name}"] = sys.modules[f"torch_npu.npu.{name}"] = module
         setattr(npu, name, module)
         for each in module.IN_PACKAGE.split():
             setattr(npu, each, getattr(module, each))
