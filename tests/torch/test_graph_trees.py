@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch._dynamo.utils import counters
 from torch._inductor import cudagraph_trees
+from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
 
 from cuda_doubles import HAS_CUDA_BUILD
@@ -91,6 +92,15 @@ def test_work_on_the_cpu_is_left_between_two_graphs():
         data = torch.full((5,), float(value), device="cuda")
         assert_close(compiled(data), detour(data))
     assert recorded_count() == 2
+
+
+@pytest.mark.slow
+def test_flex_attention_runs_outside_a_graph():
+    compiled = torch.compile(lambda x: flex_attention(x, x, x), mode="reduce-overhead")
+    for _ in range(3):
+        data = torch.randn(1, 1, 16, 16, device="cuda")
+        expected = nn.functional.scaled_dot_product_attention(data, data, data)
+        assert_close(compiled(data), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.slow

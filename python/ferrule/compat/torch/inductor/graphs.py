@@ -45,10 +45,8 @@ def _uses_device(module: Any, inputs: Sequence[Any]) -> bool:
     return any(isinstance(leaf, torch.Tensor) and slot.holds(leaf) for leaf in leaves)
 
 
-def _must_run_eagerly(module: Any) -> bool:
-    if not _core.device_properties(0)["is_host_addressable"]:
-        return True
-    # Inductor has only a Triton template for it.
+def _has_flex_attention(module: Any) -> bool:
+    """Inductor has only a Triton template for it, and its eager form cannot be captured."""
     return any("flex_attention" in str(node.target) for node in _nodes(module))
 
 
@@ -63,7 +61,9 @@ def compile_graph(
     if V.aot_compilation is True:
         refusal("compile for CUDA ahead of time with AOTInductor")()
     has_cuda_graphs = options.get("triton.cudagraphs", config.triton.cudagraphs) and slot.IS_CUDA
-    if _must_run_eagerly(model_):
+    if _has_flex_attention(model_):
+        return torch._dynamo.lookup_backend("aot_eager")(model_, example_inputs_)
+    if not _core.device_properties(0)["is_host_addressable"]:
         backend = "cudagraphs" if has_cuda_graphs else "aot_eager"
         return torch._dynamo.lookup_backend(backend)(model_, example_inputs_)
     if not has_cuda_graphs:
