@@ -22,7 +22,7 @@
 
 // PyTorch does not link libcuda, but has loaded it. A name may be a macro for a later version's.
 #define FERRULE_CU(function, ...) \
-  reinterpret_cast<decltype(&function)>(driver_function(C10_STRINGIZE(function)))(__VA_ARGS__)
+  reinterpret_cast<decltype(&(function))>(driver_function(C10_STRINGIZE(function)))(__VA_ARGS__)
 #define FERRULE_CU_CHECK(function, ...) check_driver(FERRULE_CU(function, __VA_ARGS__), #function)
 
 namespace ferrule::stock {
@@ -208,7 +208,7 @@ class Loan {
 
   ~Loan() {
     // Unlike closing an IPC handle, unmapping waits for nothing. At exit these calls may fail.
-    int previous = index_;
+    int previous = 0;
     cudaGetDevice(&previous);
     cudaSetDevice(index_);
     if (!page_sizes_.empty()) cudaDeviceSynchronize();
