@@ -27,6 +27,7 @@ _FUNCTIONS = {
         "device_guard",
         "xpu_places",
     },
+    "paddle.distributed.fleet.launch_utils": {"check_backend"},
     "paddle.framework.random": {"get_cuda_rng_state", "seed", "set_cuda_rng_state"},
     # It then adds the bias within the product, as on a GPU.
     "paddle.nn.functional.common": {"linear"},

@@ -23,6 +23,8 @@ _values: dict[str, object] = {
     "FLAGS_enable_cublas_tensor_op_math": False,
     "FLAGS_flash_attn_version": 2,
     "FLAGS_gemm_use_half_precision_compute_type": False,
+    # `spawn` sets this, and then the variable of that name, which is what Paddle goes by.
+    "FLAGS_selected_gpus": os.environ.get("FLAGS_selected_gpus", ""),
 }
 
 

@@ -13,7 +13,7 @@ from ferrule import patches
 
 class _Choice(NamedTuple):
     kind: str = "cpu"
-    index: int = 0
+    device: int = 0
     pool_mebibytes: int = 100
     precision: tuple[Any, ...] = ()
 
@@ -42,19 +42,19 @@ def _enable_xpu(config: Any, *tuning: Any, **named_tuning: Any) -> None:
 
 
 def _set_xpu_device_id(config: Any, device_id: int = 0) -> None:
-    _choices[config] = _choice_of(config)._replace(index=device_id)
+    _choices[config] = _choice_of(config)._replace(device=device_id)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {
     "enable_use_gpu": _enable_use_gpu,
     "disable_gpu": _disable_gpu,
     "use_gpu": lambda config: _choice_of(config).kind == "gpu",
-    "gpu_device_id": lambda config: _choice_of(config).index,
+    "gpu_device_id": lambda config: _choice_of(config).device,
     "memory_pool_init_size_mb": lambda config: _choice_of(config).pool_mebibytes,
     "enable_xpu": _enable_xpu,
     "set_xpu_device_id": _set_xpu_device_id,
     "use_xpu": lambda config: _choice_of(config).kind == "xpu",
-    "xpu_device_id": lambda config: _choice_of(config).index,
+    "xpu_device_id": lambda config: _choice_of(config).device,
 }
 
 
@@ -71,7 +71,7 @@ def predict_on_devices(patcher: patches.Patcher) -> None:
             return config
         copy = config_class(config)
         copy.enable_custom_device(
-            plugin.DEVICE_TYPE, places.checked_index(choice.index), *choice.precision
+            plugin.DEVICE_TYPE, places.checked_index(choice.device), *choice.precision
         )
         return copy
 
