@@ -32,15 +32,38 @@ _FLAGS = [
     "-DAT_PER_OPERATOR_HEADERS",
     "-w",
 ]
-# The folders of each compile unit: PyTorch's headers cost more than our code does.
+
+
+class _Unit(NamedTuple):
+    patterns: tuple[str, ...]
+    optimisation: str
+
+
+# Each unit parses PyTorch's headers anew, which costs more than our code does, so they are few. A
+# file goes to the first unit that names it. Of the copies of an inline function the linker keeps
+# the first, so the best optimised unit leads.
 _UNITS = {
-    "execute": ("compat", "plan", "execute"),
-    "kernels": ("kernels",),
-    "runtime": ("runtime",),
-    "translated": ("execute/translated",),
+    # What runs on every op.
+    "hot": _Unit(
+        (
+            "runtime/*",
+            "plan/devices",
+            "plan/plan",
+            "execute/arithmetic",
+            "execute/host*",
+            "execute/op",
+            "execute/unboxed",
+            "kernels/copy",
+            "kernels/tensors",
+        ),
+        "-O2",
+    ),
+    # What runs once for each signature, or spends its time in other ops.
+    "cold": _Unit(("compat/*", "kernels/*", "plan/*", "execute/*"), "-Og"),
+    "translated": _Unit(("execute/translated/*",), "-O1"),
 }
-# Only what runs on every op is worth the optimiser's time.
-_HOT_UNITS = ("execute", "runtime")
+# GCC would collect its garbage from 256 MB on, and find little. Clang ignores this.
+_COLLECT_LATE = "--param=ggc-min-heapsize=600000"
 
 
 class BuildError(RuntimeError):
@@ -96,7 +119,12 @@ def include_flags(torch: Torch) -> list[str]:
 
 
 def _files_of(unit: str, sources: Path = _SOURCES) -> list[Path]:
-    return [file for folder in _UNITS[unit] for file in sorted((sources / folder).glob("*.*"))]
+    owners: dict[Path, str] = {}
+    for name, (patterns, _) in _UNITS.items():
+        for pattern in patterns:
+            for file in sorted(sources.glob(f"{pattern}.cpp")):
+                owners.setdefault(file, name)
+    return [file for file, owner in owners.items() if owner == unit]
 
 
 def write_units(torch: Torch, names: list[str], work: Path, sources: Path = _SOURCES) -> list[Path]:
@@ -105,7 +133,7 @@ def write_units(torch: Torch, names: list[str], work: Path, sources: Path = _SOU
     _run([sys.executable, str(_OP_FACTS), str(description), str(work / "op_facts.inc")], torch)
     units = [work / f"{name}.cpp" for name in names]
     for unit in units:
-        files = [file for file in _files_of(unit.stem, sources) if file.suffix == ".cpp"]
+        files = _files_of(unit.stem, sources)
         unit.write_text("".join(f'#include "{file.relative_to(sources)}"\n' for file in files))
     return units
 
@@ -165,8 +193,8 @@ def _compile(torch: Torch, units: dict[str, Path], library: Path) -> None:
 
         def compile_unit(unit: Path) -> None:
             output = unit.with_suffix(".o")
-            level = "-O2" if unit.stem in _HOT_UNITS else "-O1"
-            flags = [*_FLAGS, level, f"-I{work}", *include_flags(torch)]
+            tuning = [_UNITS[unit.stem].optimisation, _COLLECT_LATE, "-pipe"]
+            flags = [*_FLAGS, *tuning, f"-I{work}", *include_flags(torch)]
             _run([*compiler, *flags, "-c", str(unit), "-o", str(output)], torch)
             output.replace(missing[unit.stem])
             print(".", end="", file=sys.stderr, flush=True)
@@ -211,7 +239,7 @@ def ensure_built() -> Path:
     """The adapter's library."""
     torch = find_torch()
     folder = cache_folder_for(torch)
-    shared = [*_SOURCES.glob("*.h"), *_SOURCES.glob("compat/*.h"), *public_headers()]
+    shared = [*_SOURCES.rglob("*.h"), *public_headers()]
     common = _digest("", [*shared, Path(__file__), _OP_FACTS])
     # The host driver runs PyTorch's own kernels, and needs no translations to the op layer.
     units = {
