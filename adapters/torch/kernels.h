@@ -1,8 +1,7 @@
 // How the files of kernels/ give an op a kernel of its own, in place of the generic one.
 #pragma once
 
-#include <ATen/core/boxing/KernelFunction.h>
-
+#include "compat/boxing.h"
 #include "facts.h"
 #include "host_call.h"
 
@@ -14,14 +13,19 @@ class Registrar {
   // The kernel, given as TORCH_FN(f), gets the device's own tensors.
   template <typename Function>
   void device(const char *name, Function function, c10::DispatchKey key = kDispatchKey) {
-    add_device_kernel(name, key, c10::KernelFunction::makeFromUnboxedFunction(function));
+    add_device_kernel(name, key, compat::make_boxed(function.func_ptr()));
+  }
+
+  // As `device`, for the commonest ops: quicker to call, but slow to compile.
+  template <typename Function>
+  void unboxed(const char *name, Function function) {
+    add_device_kernel(name, kDispatchKey, c10::KernelFunction::makeFromUnboxedFunction(function));
   }
 
   // The kernel runs in a host call: it gets CPU tensors and returns them.
   template <typename Function>
   void host(const char *name, Function function, uint32_t traits = kOneDevice) {
-    add_host_kernel(name, kDispatchKey, traits,
-                    c10::KernelFunction::makeFromUnboxedFunction(function));
+    add_host_kernel(name, kDispatchKey, traits, compat::make_boxed(function.func_ptr()));
   }
 
   // The CPU's kernel is written in other ops, and so gets the device's own tensors.
@@ -34,7 +38,7 @@ class Registrar {
   template <typename Function>
   void host_with_out(const char *name, const char *out_name, Function function) {
     host(name, function);
-    add_host_out_form(out_name, c10::KernelFunction::makeFromUnboxedFunction(function));
+    add_host_out_form(out_name, compat::make_boxed(function.func_ptr()));
   }
 
   void add_device_kernel(const char *name, c10::DispatchKey key, c10::KernelFunction kernel);

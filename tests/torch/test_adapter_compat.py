@@ -52,6 +52,17 @@ def test_kernels_are_covered_silently():
     assert "\nCUDA: registered by Ferrule" in done.stdout and "Overriding" not in done.stderr
 
 
+def test_plain_functions_take_a_stack():
+    x = torch.arange(6.0, device="cuda").view(2, 3)
+    assert x.record_stream(torch.cuda.current_stream()) is None
+    assert x.is_set_to(x) is True
+    assert x.unfold(1, 2, 1).tolist() == x.cpu().unfold(1, 2, 1).tolist()
+    other = torch.empty(0, device="cuda")
+    assert other.set_(x.untyped_storage(), 1, (2,), (3,)) is other and other.tolist() == [1, 4]
+    ours, theirs = (torch.native_layer_norm(each, (3,), None, None, 0.1) for each in (x, x.cpu()))
+    torch.testing.assert_close(ours, theirs, check_device=False)
+
+
 def test_python_kernels_are_told_from_compiled_ones():
     with torch.library._scoped_library("compat", "DEF") as library:
         library.define("where(Tensor x) -> bool")

@@ -116,7 +116,7 @@ at::Tensor &copy(at::Tensor &dst, const at::Tensor &src, bool is_non_blocking) {
   return dst;
 }
 
-const KernelSet copy_kernels([](Registrar &add) { add.device("copy_", TORCH_FN(copy)); });
+const KernelSet copy_kernels([](Registrar &add) { add.unboxed("copy_", TORCH_FN(copy)); });
 
 }  // namespace
 }  // namespace ferrule

@@ -79,7 +79,7 @@ const KernelSet kernels([](Registrar &add) {
 
   const auto host_compressed = [&](const char *name, auto function) {
     add.add_host_kernel(name, device_key(DispatchKey::SparseCsr), kOneDevice,
-                        c10::KernelFunction::makeFromUnboxedFunction(function));
+                        compat::make_boxed(function.func_ptr()));
   };
   host_compressed("bmm.out", TORCH_FN(compressed_bmm));
   host_compressed("baddbmm.out", TORCH_FN(compressed_baddbmm));

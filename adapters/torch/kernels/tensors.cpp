@@ -125,19 +125,19 @@ void record_stream(at::Tensor &self, c10::Stream stream) {
 }
 
 const KernelSet tensor_kernels([](Registrar &add) {
-  add.device("empty.memory_format", TORCH_FN(empty));
-  add.device("empty_strided", TORCH_FN(empty_strided));
+  add.unboxed("empty.memory_format", TORCH_FN(empty));
+  add.unboxed("empty_strided", TORCH_FN(empty_strided));
   add.device("_efficientzerotensor", TORCH_FN(zero_tensor));
-  add.device("resize_", TORCH_FN(resize));
+  add.unboxed("resize_", TORCH_FN(resize));
   add.device("set_", TORCH_FN(set_empty));
   add.device("set_.source_Storage", TORCH_FN(set_whole_storage));
   add.device("set_.source_Storage_storage_offset", TORCH_FN(set_storage));
   add.device("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
   add.device("is_set_to", TORCH_FN(at::native::is_set_to));
   add.device("record_stream", TORCH_FN(record_stream));
-  add.device("view", TORCH_FN(at::native::view));
-  add.device("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
-  add.device("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
+  add.unboxed("view", TORCH_FN(at::native::view));
+  add.unboxed("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
+  add.unboxed("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
   add.device("unfold", TORCH_FN(at::native::unfold));
   add.device("view_as_real", TORCH_FN(at::native::view_as_real));
   add.device("view_as_complex", TORCH_FN(at::native::view_as_complex));

@@ -248,7 +248,7 @@ Tensor packed_like(Plan &plan, const Tensor &model) {
   return empty(plan, model.sizes(), model.scalar_type());
 }
 
-namespace depthwise {
+namespace depthwise_kernels {
 
 Tensor forward(Plan &plan, const Call &call) {
   const Tensor input = contiguous(plan, call.input);
@@ -285,7 +285,7 @@ Gradients backward_3d(Plan &plan, const Call &call, Wanted wanted) {
   return made;
 }
 
-}  // namespace depthwise
+}  // namespace depthwise_kernels
 
 // These take one group at a time, and unfold one image at a time into columns for cuBLAS.
 namespace unfolding {
@@ -450,7 +450,7 @@ void allocate(Arguments arguments, Plan &plan) {
   if (!prepare(plan, call, backend)) return;
   keep(plan, call,
        is_cudnn(backend)              ? cudnn::forward(plan, call)
-       : is_depthwise_kernel(backend) ? depthwise::forward(plan, call)
+       : is_depthwise_kernel(backend) ? depthwise_kernels::forward(plan, call)
                                       : unfolding::forward(plan, call, backend),
        0);
 }
@@ -463,8 +463,8 @@ void allocate_backward(Arguments arguments, Plan &plan) {
   const Wanted wanted{mask[0], mask[1], mask[2]};
   Gradients made =
       is_cudnn(backend)                         ? cudnn::backward(plan, call, wanted)
-      : backend == ConvBackend::CudaDepthwise2d ? depthwise::backward_2d(plan, call, wanted)
-      : backend == ConvBackend::CudaDepthwise3d ? depthwise::backward_3d(plan, call, wanted)
+      : backend == ConvBackend::CudaDepthwise2d ? depthwise_kernels::backward_2d(plan, call, wanted)
+      : backend == ConvBackend::CudaDepthwise3d ? depthwise_kernels::backward_3d(plan, call, wanted)
                                                 : unfolding::backward(plan, call, backend, wanted);
   if (wanted[2] && !made.bias.defined()) made.bias = bias_gradient(plan, call.grad);
   keep(plan, call, made.input, 0);
