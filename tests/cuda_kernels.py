@@ -5,9 +5,12 @@ import re
 import subprocess
 import tempfile
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from cuda_doubles import TORCH, WHEELS
+from ferrule import _core
+from support import ROOT, execute
 
 DISASSEMBLER = TORCH.parent / "triton/backends/nvidia/bin/nvdisasm"
 
@@ -22,6 +25,14 @@ class Kernel(NamedTuple):
 
     def __str__(self):
         return " ".join(self[:-1])
+
+
+def build_lister(folder):
+    program = folder / "list_kernels"
+    sources = [ROOT / "tests/cuda/list_kernels.c", Path(_core.__file__).parent / "lib/libferrule.a"]
+    flags = ["-D_GNU_SOURCE", f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
+    execute("cc", *flags, *sources, "-lm", "-o", program)
+    return program
 
 
 def list_kernels(program):

@@ -1,6 +1,8 @@
 /* Prints the CUDA C of every op that has a kernel, in every dtype that it takes, for each layout
- * below. Each source follows a line "@@ LABEL" and may come more than once. */
+ * below. Each source follows a line "@@ LABEL" and may come more than once. With the argument
+ * `opencl` it prints a GPU's OpenCL C instead, and with `no-float64` for a GPU that lacks that. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/status.h"
 #include "ops/generate/families.h"
@@ -19,8 +21,7 @@ typedef struct wish {
   const fe_sampling *sampling;
 } wish;
 
-static const fe_kernel_target target = {sizeof target, FE_DIALECT_CUDA_C, 256,
-                                        true,          "listing",         true};
+static fe_kernel_target target = {sizeof target, FE_DIALECT_CUDA_C, 256, true, "listing", true};
 
 typedef struct reader {
   fe_planner planner;
@@ -135,7 +136,8 @@ static fe_status list(const wish *it) {
 }
 
 static void require(wish it) {
-  if (list(&it) == FE_OK) return;
+  const fe_status status = list(&it);
+  if (status == FE_OK || (status == FE_UNSUPPORTED && !target.has_float64)) return;
   fprintf(stderr, "%s of %s, layout %d: %s\n", fe_op_name(it.op), fe_dtype_name(it.dtype),
           it.layout, fe_last_error());
   exit(1);
@@ -153,7 +155,11 @@ static void list_samples(fe_dtype dtype) {
   }
 }
 
-int main(void) {
+int main(int word_count, char **words) {
+  for (int i = 1; i < word_count; i++) {
+    if (!strcmp(words[i], "opencl")) target.dialect = FE_DIALECT_OPENCL_C;
+    if (!strcmp(words[i], "no-float64")) target.has_float64 = target.has_atomic64 = false;
+  }
   for (fe_op op = 0; op < FE_OP_COUNT; op++) {
     for (fe_dtype dtype = 0; dtype < FE_DTYPE_COUNT; dtype++) {
       if (!fe_job_planner_for(&target, op, dtype)) continue;

@@ -156,11 +156,7 @@ def test_nvrtc_fuses_multiply_adds_but_not_in_samplers(among_wheels):
 
 @pytest.fixture(scope="module")
 def kernels(tmp_path_factory):
-    program = tmp_path_factory.mktemp("kernels") / "list_kernels"
-    sources = [ROOT / "tests/cuda/list_kernels.c", PACKAGE / "lib/libferrule.a"]
-    flags = ["-D_GNU_SOURCE", f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
-    execute("cc", *flags, *sources, "-lm", "-o", program)
-    return cuda_kernels.list_kernels(program)
+    return cuda_kernels.list_kernels(cuda_kernels.build_lister(tmp_path_factory.mktemp("kernels")))
 
 
 @needs_wheels
