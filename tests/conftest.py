@@ -1,10 +1,15 @@
 """Says which tests are slow. `make test` leaves those to `make test-all`."""
 
+import os
 from fnmatch import fnmatchcase
 
 import pytest
 
 from cuda_doubles import HAS_CUDA_BUILD
+
+# Intel's compiler comes with a platform, whose GPU the opencl driver would prefer to PoCL.
+if os.path.exists("/etc/OpenCL/vendors/pocl.icd"):
+    os.environ.setdefault("OCL_ICD_VENDORS", "pocl.icd")
 
 # How the ids of slow tests begin, below this folder. A test may also carry the marker itself.
 # List all the tests that share a costly fixture, or none, so that only one run pays for it.

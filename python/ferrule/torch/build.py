@@ -43,15 +43,17 @@ class _Unit(NamedTuple):
 # file goes to the first unit that names it. Of the copies of an inline function the linker keeps
 # the first, so the best optimised unit leads.
 _UNITS = {
-    # What runs on every op.
+    # What runs on every op, or loops over elements.
     "hot": _Unit(
         (
             "runtime/*",
+            "compat/boxing",
             "plan/devices",
             "plan/plan",
             "execute/arithmetic",
             "execute/host*",
             "execute/op",
+            "execute/scans",
             "execute/unboxed",
             "kernels/copy",
             "kernels/tensors",
@@ -187,7 +189,7 @@ def library_flags(torch: Torch) -> list[str]:
 def _compile(torch: Torch, units: dict[str, Path], library: Path) -> None:
     compiler = find_compiler()
     missing = {name: target for name, target in units.items() if not target.exists()}
-    subject = f"the adapter for PyTorch {torch.version}, once (about a minute)"
+    subject = f"the adapter for PyTorch {torch.version}, once (about half a minute)"
     with workshop(subject, library) as work:
         sources = write_units(torch, list(missing), work)
 
