@@ -10,6 +10,7 @@ from ferrule import _core
 from ferrule.paddle import plugin
 
 _LIMIT = "FLAGS_gpu_memory_limit_mb"
+_SELECTION = "FLAGS_selected_gpus"
 # These choose among NVIDIA's kernels. Programs set them as a matter of course.
 _values: dict[str, object] = {
     "FLAGS_conv_workspace_size_limit": 512,
@@ -24,7 +25,7 @@ _values: dict[str, object] = {
     "FLAGS_flash_attn_version": 2,
     "FLAGS_gemm_use_half_precision_compute_type": False,
     # `spawn` sets this, and then the variable of that name, which is what Paddle goes by.
-    "FLAGS_selected_gpus": os.environ.get("FLAGS_selected_gpus", ""),
+    _SELECTION: os.environ.get(_SELECTION, ""),
 }
 
 
