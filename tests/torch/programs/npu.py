@@ -367,6 +367,8 @@ def check_transfer_to_npu():
         assert torch.npu.current_device() == 1
     with cuda, torch.autocast("cuda"):
         assert torch.ones(1).device == made[0].device and torch.is_autocast_enabled()
+    assert torch.ones(1).type("torch.cuda.HalfTensor").is_npu
+    assert torch.UntypedStorage(4, device=cuda).device == made[0].device
     event = torch.Event("cuda")
     event.record(torch.cuda.Stream(cuda))
     assert event.device.type == "npu" and isinstance(torch.npu.Event(), torch.Event)

@@ -178,10 +178,11 @@ def check_the_backward_op_on_packed_sequences():
 def check_attention_drops_weights():
     q = torch.zeros(1, 4, 64, 64, device="npu")
     v = torch.eye(64, device="npu").expand_as(q).clone().requires_grad_()
-    weights = fusion(q, q, v, keep_prob=0.75)[0]
-    assert_close(weights.unique().tolist(), [0.0, 1 / 48])
-    assert abs(weights.count_nonzero() / weights.numel() - 0.75) < 0.02
-    assert_close(torch.autograd.grad(weights.sum(), v)[0][..., 0], weights.sum(2))
+    for band in ({}, {"atten_mask": CAUSAL, "sparse_mode": 4, "pre_tockens": 40}):
+        weights, whole = (fusion(q, q, v, keep_prob=kept, **band)[0] for kept in (0.75, 1))
+        assert_close(weights, whole / 0.75 * (weights != 0))
+        assert abs(weights.count_nonzero() / whole.count_nonzero() - 0.75) < 0.02
+        assert_close(torch.autograd.grad(weights.sum(), v)[0][..., 0], weights.sum(2))
 
 
 def check_attention_s_memory_is_linear():

@@ -122,29 +122,51 @@ class _Call(NamedTuple):
     mask_type: int
     window: int | None
     scale: float
+    dropout_p: float
+    # The output and the logsumexp, perhaps over more keys than the kernel is given.
+    known: tuple[Tensor, Tensor] | None
 
 
-class _KnownResults(torch.autograd.Function):
-    """The kernel's backward pass, from results that may span more keys than it is given."""
+class _LowerKernel(torch.autograd.Function):
+    """PyTorch's own gradient for this op leaves the window out in some releases."""
 
     @staticmethod
-    def forward(context: Any, call: _Call, *tensors: Any) -> Tensor:
+    def forward(context: Any, call: _Call, *inputs: Any) -> tuple[Tensor, Tensor]:
+        if call.known:
+            out, logsumexp = (
+                call.known[0].clone(),
+                pad(call.known[1], (0, -inputs[0].shape[1] % 32)),
+            )
+            seed = offset = torch.zeros((), dtype=torch.long)
+        else:
+            arguments = (*inputs, None, None, None, None, call.dropout_p, call.mask_type, True)
+            out, logsumexp, seed, offset, _, _ = torch.ops.aten._efficient_attention_forward(
+                *arguments, scale=call.scale, window_size=call.window
+            )
         context.call = call
-        context.save_for_backward(*tensors)
-        return tensors[4].clone()
+        context.save_for_backward(*inputs, out, logsumexp, seed, offset)
+        context.mark_non_differentiable(logsumexp)
+        return out, logsumexp
 
     @staticmethod
-    def backward(context: Any, grad: Tensor) -> Any:
-        q, k, v, bias, out, logsumexp = context.saved_tensors
-        mask_type, window, scale = context.call
-        logsumexp = pad(logsumexp, (0, -q.shape[1] % 32))
-        lengths, no_seed = (None, None, q.shape[1], k.shape[1]), torch.zeros((), dtype=torch.long)
-        dropout = (0.0, no_seed, no_seed)
-        inputs = (grad.contiguous(), q, k, v, bias, out, *lengths, logsumexp, *dropout, mask_type)
-        grads = torch.ops.aten._efficient_attention_backward(
-            *inputs, context.needs_input_grad[4], scale=scale, window_size=window
+    def backward(context: Any, grad: Tensor, unused: Tensor) -> Any:
+        q, k, v, bias, out, logsumexp, seed, offset = context.saved_tensors
+        call, lengths = context.call, (None, None, q.shape[1], k.shape[1])
+        inputs = (grad.contiguous(), q, k, v, bias, out, *lengths, logsumexp)
+        options = (call.dropout_p, seed, offset, call.mask_type, context.needs_input_grad[4])
+        return None, *torch.ops.aten._efficient_attention_backward(
+            *inputs, *options, scale=call.scale, window_size=call.window
         )
-        return None, *grads, None, None
+
+
+def _run(call: _Call, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Any:
+    if call.known or call.window or call.mask_type == _BOTTOM_RIGHT:
+        return _LowerKernel.apply(call, q, k, v, bias)
+    inputs = (q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), bias)
+    out, logsumexp, _, _ = torch.ops.aten._scaled_dot_product_efficient_attention(
+        *inputs, True, call.dropout_p, call.mask_type == _TOP_LEFT, scale=call.scale
+    )
+    return out.transpose(1, 2), logsumexp.detach()
 
 
 def _aligned(x: Tensor) -> Tensor:
@@ -157,7 +179,8 @@ def _choose_mask(sight: Sight, rows: int, columns: int) -> tuple[int, int | None
     if high == columns - 1 and not has_left_edge:
         return _NO_MASK, None, 0
     window = high - sight.low + 1 if has_left_edge else None
-    return (_BOTTOM_RIGHT, window, 0) if high == columns - rows else (_TOP_LEFT, window, high)
+    is_bottom_right = high != 0 and high == columns - rows
+    return (_BOTTOM_RIGHT, window, 0) if is_bottom_right else (_TOP_LEFT, window, high)
 
 
 def attend(
@@ -194,15 +217,9 @@ def attend(
             bias = pad(bias, (0, 0, moved, 0))
         bias = _aligned(bias)[..., :columns].expand(batch, heads, rows + moved, columns)
     q, k, v = (_aligned(each) for each in (shift(q, moved), k, v))
-    if known is None:
-        inputs = (q, k, v, bias, None, None, None, None, dropout_p, mask_type, True)
-        out, logsumexp = torch.ops.aten._efficient_attention_forward(
-            *inputs, scale=scale, window_size=window
-        )[:2]
-        logsumexp = logsumexp.detach()[..., : rows + moved]
-    else:
-        out, logsumexp = _aligned(shift(known[0], moved)), shift(known[1], moved).mT
-        out = _KnownResults.apply(_Call(mask_type, window, scale), q, k, v, bias, out, logsumexp)
+    if known:
+        known = _aligned(shift(known[0], moved)), shift(known[1], moved).mT
+    out, logsumexp = _run(_Call(mask_type, window, scale, dropout_p, known), q, k, v, bias)
     is_blind = sight.blind_rows(rows, columns, q.device)
-    logsumexp = pad(logsumexp, (-moved, 0)).masked_fill(is_blind, -torch.inf)
+    logsumexp = pad(logsumexp[..., : rows + moved], (-moved, 0)).masked_fill(is_blind, -torch.inf)
     return shift(out[..., :size], -moved), logsumexp.mT

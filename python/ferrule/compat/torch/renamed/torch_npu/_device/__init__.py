@@ -128,8 +128,7 @@ def extend(npu: Any) -> None:
         setattr(npu, name, getattr(torch.backends.cuda, name))
     for module in (aclnn, deterministic, mstx, npu_config, utils):
         name = module.__name__.rpartition(".")[2]
-        # Under both names, since importing `mstx` would put it in place of its class.
-        sys.modules[f"torch.npu.{name}"] = sys.modules[f"torch_npu.npu.{name}"] = module
+        sys.modules[f"torch.npu.{name}"] = module
         setattr(npu, name, module)
         for each in module.IN_PACKAGE.split():
             setattr(npu, each, getattr(module, each))
@@ -141,5 +140,8 @@ def extend(npu: Any) -> None:
     _extend_streams(npu)
     _extend_memory(npu)
     _extend_amp(npu)
-    sys.modules["torch_npu.npu"] = npu
+    # Those that are loaded need no import, which would put `mstx` in place of its class.
+    for name, module in list(sys.modules.items()):
+        if f"{name}.".startswith("torch.npu."):
+            sys.modules[name.replace("torch", "torch_npu", 1)] = module
     sys.meta_path.insert(0, _SameModules())

@@ -13,6 +13,7 @@ import torch.utils.checkpoint
 from torch.utils import _device
 
 _CUDA_DEVICE = re.compile(r"cuda(:\d+)?")
+_CUDA_TYPE = re.compile(r"torch\.cuda\.\w+Tensor")
 _DEVICE_KEYWORDS = [
     "device",
     "device_type",
@@ -26,7 +27,7 @@ _MIRRORED = ("memory", "streams", "graphs", "random", "amp")
 
 
 def _to_npu(value: Any) -> Any:
-    if isinstance(value, str) and _CUDA_DEVICE.fullmatch(value):
+    if isinstance(value, str) and (_CUDA_DEVICE.fullmatch(value) or _CUDA_TYPE.fullmatch(value)):
         return value.replace("cuda", "npu")
     if isinstance(value, torch.device) and value.type == "cuda":
         return torch.device("npu", value.index)
@@ -48,6 +49,8 @@ def _redirected(function: Callable[..., Any]) -> Callable[..., Any]:
                 kwargs[name] = type(value)(map(_to_npu, value))
             elif value is not None:
                 kwargs[name] = _to_npu(value)
+        if isinstance(kind := kwargs.get("device_type"), str):
+            kwargs["device_type"] = kind.partition(":")[0]
         return function(*map(_to_npu, args), **kwargs)
 
     return redirected
@@ -74,6 +77,8 @@ def _redirect_tensors() -> None:
         kind.cuda = _redirected(kind.npu)
     for kind in (torch.Tensor, torch.UntypedStorage, torch.TypedStorage):
         kind.is_cuda = kind.is_npu
+    _redirect(torch.Tensor, "type")
+    torch.UntypedStorage.__new__ = staticmethod(_redirected(torch.UntypedStorage.__new__))
     # Lazy modules know `to` by identity.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)
     for kind in (_device.DeviceContext, torch.autograd.graph.save_on_cpu):
