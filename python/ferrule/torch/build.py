@@ -189,7 +189,7 @@ def library_flags(torch: Torch) -> list[str]:
 def _compile(torch: Torch, units: dict[str, Path], library: Path) -> None:
     compiler = find_compiler()
     missing = {name: target for name, target in units.items() if not target.exists()}
-    subject = f"the adapter for PyTorch {torch.version}, once (about half a minute)"
+    subject = f"the adapter for PyTorch {torch.version}, once (under a minute)"
     with workshop(subject, library) as work:
         sources = write_units(torch, list(missing), work)
 
