@@ -290,6 +290,11 @@ FE_API FE_NODISCARD fe_status fe_op_run(fe_stream *stream, const fe_op_call *cal
  * Its `sampling` must have been claimed. Nothing checks that the arrays lie in live memory. */
 FE_API FE_NODISCARD fe_status fe_op_run_on_host(const fe_op_call *call);
 
+/* As `fe_op_run_on_host` on each call in turn, but in one pass over memory. The ops are
+ * elementwise, other than copies and optimizers. Their arrays are dense rows of one length, and any
+ * two are the same or do not overlap. If a call is refused, none has run. */
+FE_API FE_NODISCARD fe_status fe_op_run_chain_on_host(const fe_op_call *calls, size_t call_count);
+
 /* Queues copies of any number of arrays, one after another along `dim`, into `output`. */
 FE_API FE_NODISCARD fe_status fe_op_concatenate(fe_stream *stream, const fe_tensor *inputs,
                                                 size_t input_count, int dim,

@@ -199,6 +199,7 @@ static fe_status spread(const fe_job *job) {
 }
 
 fe_status fe_host_convolve(const fe_job *job) {
+  if (fe_host_is_depthwise(job)) return fe_host_convolve_depthwise(job);
   const fe_tensor *inputs = job->operands, *output = fe_job_output(job, 0);
   if (job->op == FE_OP_CONVOLUTION) return correlate(job, &inputs[0], &inputs[1], output);
   if (job->op == FE_OP_CONVOLUTION_INPUT_BACKWARD) return spread(job);

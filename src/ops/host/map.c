@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/status.h"
+#include "ops/host/copy.h"
 #include "ops/host/ops.h"
 #include "ops/host/walk.h"
 #include "ops/table.h"
@@ -10,6 +12,8 @@
 #define BLOCK_BYTES 2048
 /* Rows of this length are taken one by one, so that broadcasting copies nothing. */
 #define LONG_ROW 256
+/* The elements that a chain takes at a time. They fit a buffer in any dtype. */
+#define CHAIN_BLOCK (BLOCK_BYTES / 8)
 #define ADAM_FIRST_SETTING 5
 #define SGD_FIRST_SETTING 3
 /* Where an operand is transposed, the loops go by rectangles of this size. */
@@ -63,20 +67,25 @@ static void map_block(const plan *p, int64_t first, int64_t count, char **starts
   }
 }
 
+static void start_row(const plan *p, int64_t first, bool is_first_row, char **starts,
+                      buffer *buffers) {
+  for (int i = 0; i < p->count; i++) {
+    const fe_walk *walk = &p->walks[i];
+    if (p->layouts[i] == IN_PLACE || p->layouts[i] == DENSE) {
+      starts[i] = fe_array_at(p->arrays[i], fe_walk_offset(walk, first)).base;
+    } else if (p->layouts[i] == STILL && (is_first_row || walk->rank > 1)) {
+      fe_array_load(&p->arrays[i], FE_ONE_ROW, &(fe_places){walk, first, 1}, buffers[i], 1);
+      if (i < p->first_setting) fe_pad_to_grains(p->arrays[i].worked, buffers[i], 1);
+    }
+  }
+}
+
 static void map_range(void *context, int64_t first, int64_t end) {
   const plan *p = context;
   _Alignas(64) buffer buffers[FE_MAX_OPERANDS];
   char *starts[FE_MAX_OPERANDS];
   for (bool is_first_row = true; first < end; is_first_row = false) {
-    for (int i = 0; i < p->count; i++) {
-      const fe_walk *walk = &p->walks[i];
-      if (p->layouts[i] == IN_PLACE || p->layouts[i] == DENSE) {
-        starts[i] = fe_array_at(p->arrays[i], fe_walk_offset(walk, first)).base;
-      } else if (p->layouts[i] == STILL && (is_first_row || walk->rank > 1)) {
-        fe_array_load(&p->arrays[i], FE_ONE_ROW, &(fe_places){walk, first, 1}, buffers[i], 1);
-        if (i < p->first_setting) fe_pad_to_grains(p->arrays[i].worked, buffers[i], 1);
-      }
-    }
+    start_row(p, first, is_first_row, starts, buffers);
     const int64_t row_end = first + fe_next_count(first, end, INT64_MAX, p->row);
     for (int64_t count; first < row_end; first += count) {
       count = p->has_buffers ? fe_least(row_end - first, p->block) : row_end - first;
@@ -190,7 +199,8 @@ static void go_by_rectangles(fe_loops *loops, int count) {
   }
 }
 
-fe_status fe_host_map(const fe_job *job) {
+/* Returns the number of places. */
+static int64_t plan_map(const fe_job *job, plan *p) {
   const int operand_count = job->input_count + job->output_count;
   const int map = job->op == FE_OP_POW ? simpler_power(job) : (int)job->op;
   const fe_dtype worked = choose_worked(job);
@@ -198,19 +208,79 @@ fe_status fe_host_map(const fe_job *job) {
   fe_loops_over(&job->shape, FE_DIM(job->shape.rank) - 1, job->operands, operand_count,
                 job->input_count, &loops);
   go_by_rectangles(&loops, operand_count);
+  p->map = fe_routines_for(worked)->maps[map];
+  p->input_count = map == (int)job->op ? job->input_count : 1;
+  p->first_setting = map == FE_OP_ADAM  ? ADAM_FIRST_SETTING
+                     : map == FE_OP_SGD ? SGD_FIRST_SETTING
+                                        : p->input_count;
+  p->count = 0;
+  p->still = 0;
+  p->has_buffers = false;
+  p->block = BLOCK_BYTES / fe_item_bytes(worked);
+  p->row = loops.rank > 1 && loops.sizes[0] >= LONG_ROW ? loops.sizes[0] : 0;
+  for (int i = 0; i < p->input_count; i++) add_operand(p, job, &loops, i, worked);
+  for (int i = job->input_count; i < operand_count; i++) add_operand(p, job, &loops, i, worked);
+  return loops.count;
+}
+
+fe_status fe_host_map(const fe_job *job) {
   plan p;
-  p.map = fe_routines_for(worked)->maps[map];
-  p.input_count = map == (int)job->op ? job->input_count : 1;
-  p.first_setting = map == FE_OP_ADAM  ? ADAM_FIRST_SETTING
-                    : map == FE_OP_SGD ? SGD_FIRST_SETTING
-                                       : p.input_count;
-  p.count = 0;
-  p.still = 0;
-  p.has_buffers = false;
-  p.block = BLOCK_BYTES / fe_item_bytes(worked);
-  p.row = loops.rank > 1 && loops.sizes[0] >= LONG_ROW ? loops.sizes[0] : 0;
-  for (int i = 0; i < p.input_count; i++) add_operand(&p, job, &loops, i, worked);
-  for (int i = job->input_count; i < operand_count; i++) add_operand(&p, job, &loops, i, worked);
-  fe_parallel(loops.count, FE_SHARE_ELEMENTS, map_range, &p);
+  fe_parallel(plan_map(job, &p), FE_SHARE_ELEMENTS, map_range, &p);
+  return FE_OK;
+}
+
+typedef struct chain_link {
+  _Alignas(64) buffer buffers[FE_MAX_OPERANDS];
+  plan plan;
+  char *starts[FE_MAX_OPERANDS];
+  /* The arrays that it fetches ahead, so that memory is busy while all the links compute. */
+  int fetched[FE_MAX_OPERANDS], fetched_count;
+} chain_link;
+
+static bool is_fetched(const chain_link *links, size_t count, const char *start) {
+  for (const chain_link *each = links; each < links + count; each++) {
+    for (int i = 0; i < each->fetched_count; i++) {
+      if (each->starts[each->fetched[i]] == start) return true;
+    }
+  }
+  return false;
+}
+
+fe_status fe_host_map_chain(const fe_job *jobs, size_t job_count) {
+  /* A single element would be taken for a number, which is read before any link has run. */
+  if (jobs->shape.sizes[0] == 1) {
+    for (size_t k = 0; k < job_count; k++) FE_TRY(fe_host_map(&jobs[k]));
+    return FE_OK;
+  }
+  void *scratch;
+  FE_TRY(fe_scratch_allocate((int64_t)job_count, sizeof(chain_link), &scratch));
+  chain_link *links = scratch;
+  int64_t count = 0;
+  for (size_t k = 0; k < job_count; k++) {
+    chain_link *link = &links[k];
+    count = plan_map(&jobs[k], &link->plan);
+    start_row(&link->plan, 0, true, link->starts, link->buffers);
+    link->fetched_count = 0;
+    for (int i = 0; i < link->plan.count; i++) {
+      const layout own = link->plan.layouts[i];
+      if ((own == IN_PLACE || own == DENSE) && !is_fetched(links, k + 1, link->starts[i]))
+        link->fetched[link->fetched_count++] = i;
+    }
+  }
+  for (int64_t first = 0; first < count; first += CHAIN_BLOCK) {
+    for (chain_link *link = links; link < links + job_count; link++) {
+      for (int k = 0; k < link->fetched_count; k++) {
+        const int i = link->fetched[k];
+        const int64_t size_bytes = CHAIN_BLOCK * fe_item_bytes(link->plan.arrays[i].stored);
+        for (int64_t at = 2 * size_bytes; at < 3 * size_bytes; at += 64) {
+          /* NOLINTNEXTLINE(performance-no-int-to-ptr): the place may be outside the array. */
+          __builtin_prefetch((const void *)((uintptr_t)link->starts[i] + (uintptr_t)at), 0, 2);
+        }
+      }
+      map_block(&link->plan, first, fe_least(count - first, CHAIN_BLOCK), link->starts,
+                link->buffers);
+    }
+  }
+  free(scratch);
   return FE_OK;
 }

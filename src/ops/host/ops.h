@@ -17,4 +17,11 @@ fe_status fe_host_gemm(const fe_job *job);
 fe_status fe_host_convolve(const fe_job *job);
 fe_status fe_host_pool(const fe_job *job);
 
+/* The part of `fe_host_convolve` that serves the jobs that the first accepts. */
+bool fe_host_is_depthwise(const fe_job *job);
+fe_status fe_host_convolve_depthwise(const fe_job *job);
+
+/* Jobs of `fe_host_map`, as `fe_op_run_chain_on_host` takes them. */
+fe_status fe_host_map_chain(const fe_job *jobs, size_t job_count);
+
 #endif

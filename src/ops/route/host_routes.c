@@ -4,7 +4,9 @@
 
 #include "base/units.h"
 #include "ferrule/activity.h"
+#include "ops/host/copy.h"
 #include "ops/host/kernels.h"
+#include "ops/host/ops.h"
 #include "ops/host/threads.h"
 #include "ops/layout.h"
 #include "ops/lower/lowerings.h"
@@ -80,6 +82,37 @@ fe_status fe_op_run_on_host(const fe_op_call *call) {
   fe_works_alone = true;
   const fe_status status = fe_job_run(NULL, &job);
   fe_works_alone = false;
+  return status;
+}
+
+static bool is_row(const fe_tensor *operand, int64_t count) {
+  return operand->kind != FE_ARRAY ||
+         (operand->rank == 1 && operand->sizes[0] == count && operand->strides[0] == 1);
+}
+
+static fe_status prepare_link(const fe_op_call *call, const fe_job *first, fe_job *out_job) {
+  FE_TRY(fe_job_prepare(call, FE_BOOL, out_job));
+  bool is_fit = fe_host_kernel_for(out_job->op, out_job->dtype) == fe_host_map &&
+                out_job->op != FE_OP_ADAM && out_job->op != FE_OP_SGD;
+  for (int i = 0; is_fit && i < out_job->input_count + out_job->output_count; i++)
+    is_fit = is_row(&out_job->operands[i], first->shape.sizes[0]);
+  if (is_fit) return FE_OK;
+  return fe_fail(FE_INVALID_ARGUMENT, "%s: a chain takes arithmetic on dense rows of one length",
+                 fe_op_name(call->op));
+}
+
+fe_status fe_op_run_chain_on_host(const fe_op_call *calls, size_t call_count) {
+  if (!call_count) return FE_OK;
+  FE_REQUIRE_POINTER(calls);
+  void *scratch;
+  FE_TRY(fe_scratch_allocate((int64_t)call_count, sizeof(fe_job), &scratch));
+  fe_job *jobs = scratch;
+  fe_status status = FE_OK;
+  const char *next = (const char *)calls;
+  for (size_t i = 0; i < call_count && status == FE_OK; i++, next += calls->struct_size)
+    status = prepare_link((const fe_op_call *)(const void *)next, jobs, &jobs[i]);
+  if (status == FE_OK && jobs->shape.sizes[0]) status = fe_host_map_chain(jobs, call_count);
+  free(scratch);
   return status;
 }
 

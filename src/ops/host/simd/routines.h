@@ -75,6 +75,16 @@ typedef void (*fe_sweep)(const fe_tile *tile);
 typedef void (*fe_patch)(const void *a, const int64_t *rows, const int64_t *steps, const void *b,
                          int64_t depth, void *sums, int64_t pitch);
 
+#define FE_TAP_GRAIN 64
+#define FE_TAP_LANES 16
+
+/* Shifts of a row. Each is read for `length` elements, a multiple of FE_TAP_GRAIN. */
+typedef struct fe_taps {
+  const float *row;
+  const int64_t *offsets;
+  int64_t count, length;
+} fe_taps;
+
 typedef struct fe_routines {
   fe_map maps[FE_MAP_COUNT];
   fe_sweep along[FE_PASS_COUNT], across[FE_PASS_COUNT];
@@ -83,6 +93,12 @@ typedef struct fe_routines {
   int64_t patch_columns;
   /* sums = alpha * sums + beta * old, where `old` may be null and the factors are held values. */
   void (*blend)(void *sums, const void *old, const fe_tensor *factors, int64_t count);
+  /* These three are only for float32. The first weighs and sums the shifts. The second adds each
+   * one's dot product with `other` to its totals, in parts. The third copies a matrix. */
+  void (*filter)(const fe_taps *taps, const float *weights, float start, float *results);
+  void (*match)(const fe_taps *taps, const float *other, float (*totals)[FE_TAP_LANES]);
+  void (*move_rows)(const float *from, const int64_t *from_strides, float *to,
+                    const int64_t *to_strides, const int64_t *sizes);
 } fe_routines;
 
 typedef void (*fe_conversion)(const void *from, void *to, size_t count);

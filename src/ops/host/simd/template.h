@@ -82,6 +82,9 @@
 #if DTYPE <= OF_INT64
 #include "ops/host/simd/patch.h"
 #endif
+#if DTYPE == OF_FLOAT32
+#include "ops/host/simd/taps.h"
+#endif
 
 /* clang-format off */
 static const fe_routines TYPED(routines) = {
@@ -92,6 +95,11 @@ static const fe_routines TYPED(routines) = {
     .patch = TYPED(patch),
     .patch_columns = PATCH_VECTORS * (VECTOR_BYTES / sizeof(T)),
     .blend = TYPED(blend),
+#endif
+#if DTYPE == OF_FLOAT32
+    .filter = TYPED(filter),
+    .match = TYPED(match),
+    .move_rows = TYPED(move_rows),
 #endif
 };
 /* clang-format on */
