@@ -10,6 +10,7 @@
 #include <ATen/native/PointwiseOps.h>
 #include <ATen/native/RangeFactories.h>
 #include <ATen/native/TensorCompare.h>
+#include <ATen/native/UnaryOps.h>
 #include <ATen/ops/empty.h>
 
 #include "compat/stubs.h"
@@ -235,6 +236,11 @@ bool add_quotient(Elements &elements, const at::Scalar &factor) {
                                       Inputs(elements).set(3, parameter(factor, elements.dtype())));
 }
 
+// CUDA's is correctly rounded, and MKL's is not always.
+bool take_root(Elements &elements) {
+  return elements.dtype() == at::kFloat && compute(FE_OP_SQRT, elements);
+}
+
 // To a GPU, -0 is less than 0.
 template <fe_op kOp>
 bool choose_extreme(Elements &elements) {
@@ -319,6 +325,7 @@ const KernelSet diversions([](Registrar &) {
   CpuStub<native::fmod_stub>::divert<divide_integers<FE_OP_FMOD>>();
   CpuStub<native::addcmul_stub>::divert<add_product>();
   CpuStub<native::addcdiv_stub>::divert<add_quotient>();
+  CpuStub<native::sqrt_stub>::divert<take_root>();
   CpuStub<native::maximum_stub>::divert<choose_extreme<FE_OP_MAXIMUM>>();
   CpuStub<native::minimum_stub>::divert<choose_extreme<FE_OP_MINIMUM>>();
   CpuStub<native::clamp_scalar_stub>::divert<clamp>();

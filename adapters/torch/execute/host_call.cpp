@@ -9,6 +9,7 @@
 #include <memory>
 #include <vector>
 
+#include "chains.h"
 #include "compat/tensors.h"
 #include "plan.h"
 
@@ -183,6 +184,7 @@ HostCall::HostCall(DeviceIndex index, bool is_rehearsal)
       outer_(thread_.running),
       below_autograd_(kAboveKernels),
       first_slot_(thread_.used) {
+  if (C10_UNLIKELY(chains::under_way.load(std::memory_order_relaxed))) chains::finish();
   fe_device *device = device_at(index);
   is_staged_ = !fe_device_properties(device)->is_host_addressable;
   check(fe_stream_current(device, &stream_));

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "chains.h"
 #include "compat/tensors.h"
 #include "kernels.h"
 #include "op.h"
@@ -117,7 +118,7 @@ std::set<std::pair<std::string, c10::DispatchKey>> &served() {
 }
 
 void put(const c10::OperatorHandle &op, c10::DispatchKey key, c10::KernelFunction kernel) {
-  compat::cover_kernel(op.operator_name(), key, std::move(kernel));
+  compat::cover_kernel(op.operator_name(), key, chains::deferring(op, std::move(kernel)));
   watch_kernel(op, key);
 }
 

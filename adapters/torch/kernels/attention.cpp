@@ -1,12 +1,12 @@
 // PyTorch's fused CPU kernel serves where it can. The rest is the op layer's attention.
 #include "attention.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 
 #include <algorithm>
 
+#include "host_ops.h"
 #include "translated.h"
 
 namespace ferrule {
@@ -109,30 +109,30 @@ fe_tensor grouped(const Attention &attention, const at::Tensor &tensor) {
                       has_size ? tensor.stride(3) : 0}};
 }
 
-// PyTorch's threads share out the groups of heads, since the runtime's would compete with them.
 void run_by_groups(const Attention &attention, const fe_op_call &whole) {
   const at::IntArrayRef sizes = attention.query.sizes();
   const int64_t groups = attention.key.size(1);
   const int64_t scores_each = sizes[1] / groups * sizes[2] * attention.key.size(2);
-  at::parallel_for(0, sizes[0] * groups, 1, [&](int64_t first, int64_t end) {
-    for (int64_t count; first < end; first += count) {
-      count = std::min(end - first, groups - first % groups);
-      std::vector<fe_tensor> parts(whole.inputs,
-                                   whole.inputs + whole.input_count + whole.output_count);
-      for (fe_tensor &part : parts) {
-        if (part.rank != 5) continue;
-        check(fe_tensor_slice(&part, 0, first / groups, 1, 1, &part));
-        check(fe_tensor_slice(&part, 1, first % groups, count, 1, &part));
-      }
-      fe_op_call call = whole;
-      fe_sampling dropout = whole.sampling ? *whole.sampling : fe_sampling{};
-      dropout.start.offset += first * scores_each;
-      if (whole.sampling) call.sampling = &dropout;
-      call.inputs = parts.data();
-      call.outputs = parts.data() + call.input_count;
-      check(fe_op_run_on_host(&call));
-    }
-  });
+  host_ops::share_out(sizes[0] * groups, host_ops::grain_for(scores_each),
+                      [&](int64_t first, int64_t end) {
+                        for (int64_t count; first < end; first += count) {
+                          count = std::min(end - first, groups - first % groups);
+                          std::vector<fe_tensor> parts(
+                              whole.inputs, whole.inputs + whole.input_count + whole.output_count);
+                          for (fe_tensor &part : parts) {
+                            if (part.rank != 5) continue;
+                            check(fe_tensor_slice(&part, 0, first / groups, 1, 1, &part));
+                            check(fe_tensor_slice(&part, 1, first % groups, count, 1, &part));
+                          }
+                          fe_op_call call = whole;
+                          fe_sampling dropout = whole.sampling ? *whole.sampling : fe_sampling{};
+                          dropout.start.offset += first * scores_each;
+                          if (whole.sampling) call.sampling = &dropout;
+                          call.inputs = parts.data();
+                          call.outputs = parts.data() + call.input_count;
+                          check(fe_op_run_on_host(&call));
+                        }
+                      });
 }
 
 // The op's inputs are `leading`, and then those of the forward op.

@@ -34,11 +34,9 @@ Tensor transposed_by_cudnn(const Tensor &input, const Tensor &weight, IntArrayRe
 }
 
 const KernelSet kernels([](Registrar &add) {
-  // These are composite, and choose a kernel by their tensors' device. Run whole on the host, they
-  // choose the CPU's fast ones.
-  for (const char *name : {"convolution", "_convolution", "convolution_backward"}) {
-    add.add_host_kernel(name, kDispatchKey, kOneDevice);
-  }
+  // It is composite, and chooses a kernel by its tensors' device. Run whole on the host, it chooses
+  // the CPU's fast ones. So do `convolution` and its backward, in planar_convolution.cpp.
+  add.add_host_kernel("_convolution", kDispatchKey, kOneDevice);
   for (const char *name : {"_conv_depthwise2d", "conv_depthwise3d"}) {
     add.host(name, TORCH_FN(depthwise), kOneDevice | kWidens);
   }

@@ -9,6 +9,7 @@
 #include <cfloat>
 #include <numeric>
 
+#include "host_ops.h"
 #include "kernels.h"
 #include "precision.h"
 
@@ -28,6 +29,85 @@ Tensor weight_for(const Tensor &input, const OptionalTensor &weight, at::IntArra
   return parameter_for(input, weight);
 }
 
+// Training on images whose channels lie apart. The CPU's kernels make each of their passes over all
+// of memory, mostly without vectors; the op layer's finish a channel while it is in the cache.
+class Planes {
+ public:
+  static bool suit(const Tensor &input, std::initializer_list<Tensor> parameters) {
+    constexpr int64_t kLeastPlaces = 32;
+    const auto is_parameter = [&](const Tensor &each) {
+      return !each.defined() || (each.is_cpu() && each.scalar_type() == at::kFloat &&
+                                 each.sizes().equals({input.size(1)}) && each.is_contiguous());
+    };
+    return input.is_cpu() && (input.scalar_type() == at::kFloat || is_narrow(input)) &&
+           input.dim() > 2 && input.numel() && input.is_contiguous() &&
+           c10::multiply_integers(input.sizes().slice(2)) >= kLeastPlaces &&
+           std::ranges::all_of(parameters, is_parameter);
+  }
+
+  explicit Planes(const Tensor &input) : input_(input) {}
+
+  // As [batch, channels, places]. The tensor is like the input, or has a value for each channel.
+  fe_tensor operator()(const Tensor &tensor) const {
+    if (!tensor.defined()) return {};
+    return host_ops::operand(
+        tensor.view({tensor.dim() > 1 ? input_.size(0) : 1, input_.size(1), -1}));
+  }
+
+  Tensor make_statistic() const { return input_.new_empty({input_.size(1)}, at::kFloat); }
+
+  void run(fe_op op, c10::ArrayRef<fe_tensor> inputs, c10::ArrayRef<fe_tensor> outputs) const {
+    const int64_t grain = host_ops::grain_for(input_.numel() / input_.size(1));
+    host_ops::share_out(input_.size(1), grain, [&](int64_t first, int64_t end) {
+      const auto parts_of = [&](c10::ArrayRef<fe_tensor> whole) {
+        std::vector<fe_tensor> parts = whole.vec();
+        for (fe_tensor &part : parts) {
+          if (part.kind == FE_ARRAY) check(fe_tensor_slice(&part, 1, first, end - first, 1, &part));
+        }
+        return parts;
+      };
+      host_ops::run(op, parts_of(inputs), parts_of(outputs), FE_DIM(0) | FE_DIM(2));
+    });
+  }
+
+ private:
+  const Tensor &input_;
+};
+
+Triple normalize_batch(const Tensor &input, const Tensor &weight, const Tensor &bias,
+                       const Tensor &running_mean, const Tensor &running_var, bool is_training,
+                       double momentum, double eps) {
+  // With an `eps` of 0, the CPU and CUDA give a constant channel zeros.
+  if (!is_training || eps <= 0 || !Planes::suit(input, {weight, bias, running_mean, running_var})) {
+    return at::cpu::native_batch_norm(input, weight, bias, running_mean, running_var, is_training,
+                                      momentum, eps);
+  }
+  const Planes planes(input);
+  const Tensor output = input.new_empty(input.sizes()), mean = planes.make_statistic();
+  const Tensor invstd = planes.make_statistic(), var = planes.make_statistic();
+  planes.run(FE_OP_LAYER_NORM, {planes(input), planes(weight), planes(bias), fe_tensor_real(eps)},
+             {planes(output), planes(mean), planes(invstd), planes(var)});
+  if (running_mean.defined()) {
+    const int64_t count = input.numel() / input.size(1);
+    const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
+    running_mean.mul_(1 - momentum).add_(mean, momentum);
+    running_var.mul_(1 - momentum).add_(var, momentum * unbiasing);
+  }
+  return {output, mean, invstd};
+}
+
+Triple unwind_planes(const Tensor &grad, const Tensor &input, const Tensor &weight,
+                     const Tensor &mean, const Tensor &invstd, std::array<bool, 3> wanted) {
+  const Planes planes(input);
+  const Tensor input_grad = wanted[0] ? input.new_empty(input.sizes()) : Tensor();
+  const Tensor weight_grad = planes.make_statistic(), bias_grad = planes.make_statistic();
+  const Tensor dense = grad.contiguous();
+  planes.run(FE_OP_BATCH_NORM_BACKWARD,
+             {planes(dense), planes(input), planes(mean), planes(invstd), planes(weight)},
+             {planes(input_grad), planes(weight_grad), planes(bias_grad)});
+  return {input_grad, wanted[1] ? weight_grad : Tensor(), wanted[2] ? bias_grad : Tensor()};
+}
+
 Triple batch_norm(const Tensor &input, const OptionalTensor &weight, const OptionalTensor &bias,
                   const OptionalTensor &running_mean, const OptionalTensor &running_var,
                   bool is_training, double momentum, double eps) {
@@ -37,8 +117,8 @@ Triple batch_norm(const Tensor &input, const OptionalTensor &weight, const Optio
               "running_mean must be defined in evaluation mode");
   const Tensor mean = parameter_for(input, running_mean), var = parameter_for(input, running_var);
   Triple results =
-      at::cpu::native_batch_norm(input, weight_for(input, weight, input.size(1)),
-                                 parameter_for(input, bias), mean, var, is_training, momentum, eps);
+      normalize_batch(input, weight_for(input, weight, input.size(1)), parameter_for(input, bias),
+                      mean, var, is_training, momentum, eps);
   if (!is_training) return {std::get<0>(results), mean.clone(), (var + eps).rsqrt_()};
   update(running_mean, mean);
   update(running_var, var);
@@ -66,10 +146,16 @@ Triple batch_norm_backward(const Tensor &grad, const Tensor &input, const Option
                            const OptionalTensor &running_mean, const OptionalTensor &running_var,
                            const OptionalTensor &mean, const OptionalTensor &invstd,
                            bool is_training, double eps, std::array<bool, 3> wanted) {
-  auto [input_grad, weight_grad, bias_grad] = at::cpu::native_batch_norm_backward(
-      grad, input, weight_for(input, weight, input.size(1)), parameter_for(input, running_mean),
-      parameter_for(input, running_var), parameter_for(input, mean), parameter_for(input, invstd),
-      is_training, eps, wanted);
+  const Tensor factor = weight_for(input, weight, input.size(1));
+  const Tensor centre = parameter_for(input, mean), scale = parameter_for(input, invstd);
+  const bool is_planar = is_training && centre.defined() && scale.defined() &&
+                         grad.dtype() == input.dtype() && grad.sizes() == input.sizes() &&
+                         Planes::suit(input, {factor, centre, scale});
+  auto [input_grad, weight_grad, bias_grad] =
+      is_planar ? unwind_planes(grad, input, factor, centre, scale, wanted)
+                : at::cpu::native_batch_norm_backward(
+                      grad, input, factor, parameter_for(input, running_mean),
+                      parameter_for(input, running_var), centre, scale, is_training, eps, wanted);
   return {std::move(input_grad), in_dtype_of(weight, weight_grad), in_dtype_of(weight, bias_grad)};
 }
 

@@ -139,7 +139,7 @@ class Pass {
     const Tensor gates =
         (is_gru ? bias : bias + state_bias).addmm(factor(inputs), factor(weight(kInputWeight)).t());
     const Tensor memory = gates.new_empty({network_.gate_count > 1 ? gates.size(0) : 0, width()});
-    const Tensor recurrent = factor(weight(kStateWeight)).t();
+    const Tensor recurrent = for_each_step(factor(weight(kStateWeight)).t());
     const Tensor projection = factor(weight(kProjection)).t();
     for (const Step &step : steps_) {
       const Tensor now = step.of(gates), state = step.live(hidden);
@@ -207,6 +207,12 @@ class Pass {
   Tensor factor(const Tensor &tensor) const {
     if (run_.uses_tf32) return rounded_to_tf32(tensor);
     return precision::is_narrow(weights_) ? wide(tensor.to(weights_.scalar_type())) : tensor;
+  }
+
+  // A BLAS multiplies a few rows twice as fast by a matrix that is not transposed.
+  Tensor for_each_step(const Tensor &matrix) const {
+    constexpr size_t kStepsThatRepayACopy = 16;
+    return matrix.is_cpu() && steps_.size() >= kStepsThatRepayACopy ? matrix.contiguous() : matrix;
   }
 
   // Gates stand in the order input, forget, candidate, output.

@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "compat/hidden.h"
+#include "host_ops.h"
 #include "kernels.h"
 #include "translated.h"
 
@@ -43,7 +44,7 @@ void fill_numbers(const fe_sampling &sampling) {
   const auto parts = static_cast<uint32_t>(
       std::clamp<uint64_t>(sampling.count / kLeastPerPart, 1, at::get_num_threads()));
   const DeviceIndex index = running_index();
-  at::parallel_for(0, parts, 1, [&](int64_t part, int64_t end) {
+  host_ops::share_out(parts, 1, [&](int64_t part, int64_t end) {
     for (; part < end; part++) {
       const fe_status status = fe_sampling_fill(&sampling, part, parts);
       if (status == FE_OUT_OF_RANGE) throw_fault(index, FE_FAULT_ASSERT, fe_last_error());
