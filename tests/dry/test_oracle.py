@@ -23,7 +23,18 @@ SAMPLES = {"h100": "12/0", "t4": "60/1", "a100-80gb": "60/2", "l4": "60/3"}
 BY_CARD = "*scaled_dot_product_attention,torch._scaled_mm,nn.functional.conv2d,nn.GRU,sum"
 MEMORY = ("peak", "allocations")
 # Entries, the aspects in which they may differ, and why.
-EXCEPTIONS = []
+EXCEPTIONS = [
+    ("cumprod prod masked.prod", ("layouts", *MEMORY), "only we know if the input has a zero"),
+    ("to_sparse", ("allocations",), "a dry run takes all rows to differ"),
+    ("unique", ("layouts",), "a dry run takes both truth values to occur"),
+    ("linalg.eig", ("refusal",), "its gradient checks values, which a dry run takes to pass"),
+    ("matrix_exp", MEMORY, "CUDA chooses its polynomial by the values; we count the costliest"),
+    ("unique unique_consecutive", ("waits",), "with a dim, CUDA waits where PyTorch cannot see it"),
+    ("multinomial", MEMORY, "with replacement, we count one float64 copy for two in float32"),
+    ("mode", MEMORY, "for long rows, we leave out Thrust's counters"),
+    ("sparse.sampled_addmm", MEMORY, "we leave out a copy of its sparse operand"),
+    ("torch._scaled_mm_v2", MEMORY, "at capability 8.9, we leave out CUTLASS's workspace"),
+]
 
 
 @pytest.fixture

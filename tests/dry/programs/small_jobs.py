@@ -22,12 +22,6 @@ def pictures():
     return {"pixel_values": w.noise(2, 3, 224, 224), "labels": w.ids(4, 2) % 2}
 
 
-def sharded():
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
-    return w.sharded(LLAMA, 4, 1, 128)
-
-
 JOBS = {
     "mlp": lambda: w.regression(lambda: torch.nn.Linear(784, 512), (128, 784)),
     "gpt2-eager": lambda: w.language(GPT2, 2, 128, "tf32", attention="eager"),
@@ -49,7 +43,7 @@ JOBS = {
     "lstm": lambda: w.recurrent(torch.nn.LSTM, 128, 2, 8, 35, "fp32", 2000, dropout=0.5),
     "recommender": lambda: w.recommender(4, 20_000, 16, 512),
     "gpt2-ddp": lambda: w.language(GPT2, 2, 128, "amp-bf16", wrap=w.alone_under_ddp),
-    "llama-fsdp": sharded,
+    "llama-fsdp": lambda: w.sharded(LLAMA, 4, 1, 128),
 }
 
 
@@ -61,6 +55,8 @@ def is_top_level(event):
 
 
 def observe(name):
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
     gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
