@@ -7,6 +7,7 @@
 #   FERRULE_CONFORM_ALL=1        every case of the conformance suite, on OpenCL too
 #   FERRULE_OPINFO=all           every OpInfo entry, on OpenCL too
 #   FERRULE_OPENCL=all           the op layer's PyTorch tests, on OpenCL too
+#   FERRULE_OPENCL_ALL=1         every OpenCL kernel, through AMD's and Intel's compilers
 #   FERRULE_CUDA_ALL=1           every kernel and case of the cuda driver
 #   CUDA_BUILD_TESTS=tests/torch all of them on PyTorch's CUDA build, with `make test-all`
 PYTHON ?= python3

@@ -1,4 +1,5 @@
-// How the launches of CUDA's kernels differ between PyTorch's releases. Test: test_limits.py.
+// How the launches of CUDA's kernels differ between PyTorch's releases.
+// tests/dry/test_limits.py holds them to a dry run.
 #pragma once
 
 #include "compat/release.h"
