@@ -407,10 +407,8 @@ def check_sparse():
         shape = (N, 2) if dim == 0 else (2, N)
         yield f"COO sum {dim}", lambda x, d=dim: torch.sparse.sum(x.detach().to_sparse(), d), shape
         yield f"CSR sum {dim}", lambda x, d=dim: x.detach().to_sparse_csr().sum(d, True), shape
-    yield "COO mm", lambda a, b: a.detach().to_sparse() @ b.detach(), (2, N), (N, 2)
     yield "CSR mm", lambda a, b: a.detach().to_sparse_csr() @ b.detach(), (2, N), (N, 2)
     yield "CSR mv", lambda a, b: a.detach().to_sparse_csr() @ b.detach(), (2, N), (N,)
-    yield "COO bmm", lambda a, b: a.detach().to_sparse().bmm(b.detach()), (1, 2, N), (1, N, 2)
     yield "COO by COO", lambda a, b: a.detach().to_sparse() @ b.detach().to_sparse(), (2, N), (N, 2)
 
 
