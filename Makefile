@@ -71,6 +71,8 @@ test-all: $(VENV)/has-tools
 
 # NVIDIA's headers come with PyTorch's CUDA build.
 test-c test-c-slow: export FERRULE_CUDA_PYTHON = $(abspath $(CUDA_VENV))/bin/python
+# Intel's platform, which comes with its compiler, cannot be loaded under the sanitizers.
+test-c test-c-slow soak: export OCL_ICD_VENDORS := pocl.icd
 test-c: $(VENV)/has-tools $(CUDA_VENV)/has-cuda
 	scripts/test-c build/test '' -E '$(SLOW_C_TESTS)'
 	scripts/test-c build/asan address,undefined -E '$(SLOW_C_TESTS)'
