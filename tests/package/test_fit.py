@@ -59,7 +59,7 @@ def test_a_job_that_does_not_fit_is_told_by_how_much(tmp_path):
 
 def test_a_job_that_only_compact_can_fit_is_told_so(tmp_path):
     code = """
-        blocks = [take(3) for _ in range(120)]
+        blocks = [take(8) for _ in range(45)]
         for block in blocks[::2]:
             ferrule.cuda.caching_allocator_delete(block)
         take(80)

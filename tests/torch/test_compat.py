@@ -48,7 +48,7 @@ def private_names(module):
             (own if is_own else used).add(node.attr)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             used.add(node.value)
-        elif isinstance(node, ast.ImportFrom) and node.module.startswith("torch"):
+        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("torch"):
             used.update(node.module.split("."), (each.name for each in node.names))
     return {name for name in used - own if re.fullmatch(r"_[a-zA-Z]\w+", name)}
 

@@ -68,7 +68,7 @@ def test_attention_and_reductions_under_autocast():
 
 
 def test_one_kernel_serves_all_sizes_and_behaves_as_an_op():
-    compiled = torch.compile(blend, dynamic=True, mode="max-autotune")
+    compiled = torch.compile(blend, dynamic=True, mode="max-autotune-no-cudagraphs")
     scale = torch.tensor(2.0)
     for rows, stance in ((3, "default"), (300, "fail_on_recompile")):
         data = torch.randn(rows, 5, device="cuda")

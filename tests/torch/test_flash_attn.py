@@ -198,7 +198,7 @@ def test_no_score_takes_device_memory(options):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     flash.flash_attn_func(q, q, q, **options).sum().backward()
-    assert torch.cuda.max_memory_allocated() - before < 20 * q.nbytes
+    assert torch.cuda.max_memory_allocated() - before < 1024 * 1024
 
 
 def test_the_two_passes_can_be_called_apart():

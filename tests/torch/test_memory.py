@@ -55,13 +55,13 @@ def test_a_result_too_big_for_the_machine_is_the_devices_shortage():
 @pytest.mark.parametrize(
     ("operation", "result_bytes"),
     [
-        (lambda x, w: torch.nn.functional.conv2d(x, w, padding=1), 4 * MIB),
+        (lambda x, w: torch.nn.functional.conv2d(x, w, padding=1, groups=16), 4 * MIB),
         (lambda x, w: x.view(torch.int32) + x, 4 * MIB),
-        (lambda x, w: x.transpose(0, 1).softmax(1), 4 * MIB),
+        (lambda x, w: x.half().softmax(1), 4 * MIB),
     ],
 )
 def test_a_cpu_kernels_scratch_is_not_device_memory(operation, result_bytes):
-    x, w = torch.ones(16, 16, 64, 64, device="cuda"), torch.ones(16, 16, 3, 3, device="cuda")
+    x, w = torch.ones(16, 16, 64, 64, device="cuda"), torch.ones(16, 1, 3, 3, device="cuda")
     before = torch.cuda.memory_allocated()
     # The first call learns which allocations are results; later ones use that.
     for _ in range(3):

@@ -68,7 +68,7 @@ bool lie_alike(const at::Tensor &first, const at::Tensor &second) {
 // Any other call, a bad one included, is left to the op's own kernel.
 bool can_defer(const Call &call) {
   const Arguments models = call.first_list();
-  if (models.empty() || !is_on_device(models[0].toTensor()) || fe_debug_is_watching()) return false;
+  if (models.empty() || !is_on_device(models[0].toTensor())) return false;
   const c10::Device device = models[0].toTensor().device();
   if (capturing_graph(device.index()) ||
       !fe_device_properties(device_at(device.index()))->is_host_addressable) {
@@ -309,7 +309,8 @@ void finish() {
 // Until the end, this thread must reach the device's memory through ops alone.
 FERRULE_EXPORT const char *ferrule_torch_begin_chain() {
   return guarded([] {
-    if (this_chain) return;
+    // Watchers must see each op's work as it is called. Within an op, they seem to be off.
+    if (this_chain || fe_debug_is_watching()) return;
     this_chain = new Chain;
     under_way++;
   });

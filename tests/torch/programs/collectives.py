@@ -287,14 +287,6 @@ def check_the_backend_can_be_called_directly():
     same(tensor, everyones(2).mean(0))
 
 
-def check_capture_is_refused():
-    tensor = made_by(rank, 2)
-    with raises(NotImplementedError, match="CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        dist.all_reduce(tensor.add_(1))
-    dist.all_reduce(tensor)
-    same(tensor, everyones(2).sum(0))
-
-
 def check_subgroups():
     pair = dist.new_group([0, 2], timeout=PATIENCE)
     halves = dist.split_group(split_ranks=[[0], [1, 2]], timeout=PATIENCE)

@@ -1,6 +1,6 @@
 // Products of matrices and vectors.
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/_grouped_mm_native.h>
+#include <ATen/ops/_grouped_mm_compositeexplicitautograd_dispatch.h>
 
 #include "translation.h"
 
@@ -101,8 +101,8 @@ void dot(Request &request) {
 // PyTorch's loop of products, which reads the offsets, and so cannot be captured.
 void grouped_product(Request &request) {
   require(request.named("out").isNone() && !capturing_graph(current_index()));
-  request.results[0] = at::native::_grouped_mm(request.tensor(0), request.tensor(1),
-                                               request[2].toOptional<Tensor>());
+  request.results[0] = at::compositeexplicitautograd::_grouped_mm(
+      request.tensor(0), request.tensor(1), request[2].toOptional<Tensor>());
 }
 
 using enum Takes;
