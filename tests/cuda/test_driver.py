@@ -144,8 +144,8 @@ def test_nvrtc_fuses_multiply_adds_but_not_in_samplers(among_wheels):
     def fused_count(binary):
         return len(re.findall(r"\b[FD]FMA\b", cuda_kernels.disassemble(binary)))
 
-    normal, addcmul = "ops/sample/float32/dense/6", "ops/addcmul/float32/dense/0"
-    entries = cache_entries(among_wheels, normal, addcmul)
+    normal, gradient = "ops/sample/float32/dense/6", "ops/tanh_backward/float32/dense/0"
+    entries = cache_entries(among_wheels, normal, gradient)
     assert len(entries) == 2
     for entry in entries:
         source, _, binary = entry[entry.index(b"#define NAME ") :].partition(b"\0")

@@ -676,5 +676,6 @@ def test_every_kernel_has_run(request):
     }
     # Paddle does not note these, which have the cases "views", "add_n" and "arange".
     unnoted = {"contiguous", "strided_copy", "add_n", "arange_tensor"}
+    in_other_files = {"assign_raw", "poisson", "sync_batch_norm", "sync_batch_norm_grad"}
     assert len(ours) > 200
-    assert not ours - used_kernels - unnoted, " ".join(ours - used_kernels - unnoted)
+    assert not (unrun := ours - used_kernels - unnoted - in_other_files), " ".join(unrun)

@@ -49,7 +49,9 @@ def test_run_and_captured_agree(on_host):
     for call, (cold, *warm, captured, captured_cold) in on_host.items():
         captures = [captured, captured_cold]
         is_refused = all("error" in each for each in captures)
-        if any(each != cold for each in (warm if is_refused else warm + captures)):
+        # As on CUDA, a captured call of this keeps its seed on the device.
+        may_differ = is_refused or call[0].endswith("_efficient_attention_forward")
+        if any(each != cold for each in (warm if may_differ else warm + captures)):
             faults.append(f"{call}: {[cold, *warm, *captures]}")
     assert sum("error" not in seen[-1] for seen in on_host.values()) > len(on_host) / 2
     assert not faults, "\n".join(faults)
