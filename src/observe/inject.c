@@ -114,11 +114,11 @@ static fe_status arm(const char *text, int device_count, bool is_by_call) {
   fe_status status = parse_faults(text, armed.count, device_count, NULL);
   if (status == FE_OK) status = parse_faults(text, armed.count, device_count, &armed);
   for (size_t i = first; i < armed.count; i++) armed.faults[i].is_by_call = is_by_call;
+  const int open_count = fe_open_device_count();
   for (size_t i = armed.count; i-- > 0;) {
-    if (armed.faults[i].nth || armed.faults[i].device + 1 > (uint64_t)fe_open_device_count())
-      continue;
+    if (armed.faults[i].nth || armed.faults[i].device + 1 > (uint64_t)open_count) continue;
     const fault due = take_at(i);
-    for (int index = 0; index < fe_open_device_count(); index++) {
+    for (int index = 0; index < open_count; index++) {
       if (due.device == UNSTATED || due.device == (uint64_t)index) lose(fe_open_device(index));
     }
   }

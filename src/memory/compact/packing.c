@@ -84,7 +84,7 @@ static fe_status add_gap(packer *packer, fe_range range) {
 /* The gap that holds all of the range, or null. */
 static tract *gap_holding(const packer *packer, fe_range range) {
   const size_t at = first_past(&packer->gaps, range.start);
-  if (at == packer->gaps.count) return NULL;
+  if (at >= packer->gaps.count) return NULL;
   tract *gap = &packer->gaps.items[at];
   return gap->range.start <= range.start && range.end <= gap->range.end ? gap : NULL;
 }

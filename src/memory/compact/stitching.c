@@ -103,7 +103,7 @@ static struct offer *choose(offers *offers, size_t size_bytes) {
 
 fe_status fe_stitch_map(fe_allocator *allocator, fe_cache *cache, const fe_harvest *harvest,
                         size_t size_bytes, fe_place *out_place) {
-  offers offers;
+  offers offers = {0};
   if (gather(cache, harvest, &offers) < size_bytes) return FE_NO_DEVICE_MEMORY;
   fe_range pieces[FE_MAX_PIECES];
   size_t count = 0;
