@@ -22,10 +22,11 @@ bool has_same_bytes(const Tensor &a, const Tensor &b) {
   return true;
 }
 
-// The elements as integers of their size, so that any dtype can be moved.
+// The elements as integers, or pairs of them, so that any dtype can be moved.
 Operand as_bits(const Tensor &tensor) {
-  const int64_t size_bytes = tensor.element_size();
-  require(size_bytes <= 8 && tensor.dim() <= FE_MAX_RANK);
+  const int64_t size_bytes = std::min<int64_t>(tensor.element_size(), 8);
+  const int64_t parts = tensor.element_size() / size_bytes;
+  require(tensor.dim() + (parts > 1) <= FE_MAX_RANK);
   Operand bits;
   bits.kind = FE_ARRAY;
   bits.dtype =
@@ -33,7 +34,12 @@ Operand as_bits(const Tensor &tensor) {
   bits.address = address_of(tensor.const_data_ptr());
   bits.rank = static_cast<int32_t>(tensor.dim());
   std::ranges::copy(tensor.sizes(), bits.sizes);
-  std::ranges::copy(tensor.strides(), bits.strides);
+  std::ranges::transform(tensor.strides(), bits.strides,
+                         [&](int64_t step) { return step * parts; });
+  if (parts > 1) {
+    bits.sizes[bits.rank] = parts;
+    bits.strides[bits.rank++] = 1;
+  }
   return bits;
 }
 
