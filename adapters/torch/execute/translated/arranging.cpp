@@ -91,15 +91,6 @@ void roll(Request &request) {
   request.give(0, rolled.contiguous().view(input.sizes()));
 }
 
-void shuffle_channels(Request &request) {
-  const Tensor &input = request.tensor(0);
-  const int64_t groups = request[1].toInt();
-  require(input.dim() > 2 && input.numel() && groups > 0 && input.size(1) % groups == 0);
-  const Tensor &result = request.make(0, input.sizes(), input.scalar_type());
-  launch(FE_OP_COPY, {input.unflatten(1, {groups, -1}).transpose(1, 2)},
-         {result.unflatten(1, {-1, groups})});
-}
-
 Tensor positions(int64_t start, int64_t end, const Tensor &model,
                  at::ScalarType dtype = at::kLong) {
   return at::arange(start, end, model.options().dtype(dtype));
@@ -242,7 +233,6 @@ const Translation kRows[] = {
     {"cat", kUnsigned, concatenate},
     {"flip", kUnsigned, flip},
     {"roll", kOrdinary, roll},
-    {"channel_shuffle", kOrdinary, shuffle_channels},
     {"upsample_linear1d", kFloats, linear<1, false>},
     {"upsample_linear1d_backward", kFloats, linear<1, true>},
     {"upsample_bilinear2d", kFloats, linear<2, false>},
