@@ -11,7 +11,7 @@ FE_BEGIN_C
 
 /* A new minor version appends entries. Any other change needs a new major version. */
 #define FE_DRIVER_ABI_MAJOR 1
-#define FE_DRIVER_ABI_MINOR 2
+#define FE_DRIVER_ABI_MINOR 3
 
 /* Each driver defines these as it likes; the core only passes them back. */
 typedef struct fe_drv_device fe_drv_device;
@@ -31,6 +31,9 @@ typedef struct fe_driver_services {
    * and FE_IO_ERROR if it dies or outlasts `timeout_ms`, where -1 is for ever. */
   fe_status (*ask_child)(void (*fill)(const void *question, void *answer), const void *question,
                          void *answer, size_t answer_bytes, int timeout_ms);
+  /* 1.3. Does now what the core does at exit, for a platform that ends before the process does:
+   * gives queued work a short time to finish, and reports the failures that nobody has heard of. */
+  void (*settle)(void);
 } fe_driver_services;
 
 /* What the user asked for; 0 where they did not say. A driver of real hardware can ignore both,
@@ -226,10 +229,21 @@ typedef struct fe_driver_api {
    * The range is in multiples of 2 MiB, and no work is queued on it. Without it, cached memory
    * stays resident, and the core does not check that the machine has room. */
   void (*discard)(fe_drv_device *device, fe_addr address, size_t size_bytes);
+
+  /* 1.3, optional, both or neither, for entries that need a lock that the program's threads hold,
+   * such as an interpreter's. A thread calls the first before it blocks anywhere in the core, and
+   * the second afterwards, unless the first gave null. Neither may call the core. */
+  void *(*block_begin)(void);
+  void (*block_end)(void *token);
 } fe_driver_api;
 
 /* The one symbol that a driver exports. The table must last until the module is unloaded. */
 FE_API const fe_driver_api *fe_driver_entry(const fe_driver_services *services);
+
+/* What a module exports instead if it runs drivers that are scripts. For `NAME.py`, the core calls
+ * that of the module `ferrule_py.so`. `path` is absolute, and only borrowed. */
+FE_API const fe_driver_api *fe_driver_entry_for_script(const fe_driver_services *services,
+                                                       const char *path);
 
 FE_END_C
 

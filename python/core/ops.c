@@ -23,6 +23,24 @@ FE_PY_OF_DEVICE(routes) {
   return by_op;
 }
 
+/* Each in the order of its enumeration. */
+FE_PY_NULLARY(op_names) {
+  PyObject *names = PyList_New(0);
+  for (fe_op op = FE_OP_COPY; names && fe_op_name(op); op++) {
+    fe_py_append(&names, PyUnicode_FromString(fe_op_name(op)));
+  }
+  return names;
+}
+
+FE_PY_NULLARY(dtype_sizes) {
+  PyObject *sizes = PyDict_New();
+  for (fe_dtype dtype = FE_BOOL; sizes && fe_dtype_name(dtype); dtype++) {
+    PyObject *key = PyUnicode_FromString(fe_dtype_name(dtype));
+    fe_py_put(&sizes, key, PyLong_FromSize_t(fe_dtype_size(dtype)));
+  }
+  return sizes;
+}
+
 FE_PY_NULLARY(fallbacks) {
   const size_t count = fe_fallback_list(NULL, 0);
   fe_fallback_cost *costs = PyMem_Calloc(count, sizeof *costs);

@@ -7,6 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/blocking.h"
+
 #define SPIN_COUNT 64
 /* A missed wake costs one nap. They lengthen, since the holder may be waiting for a device. */
 #define FIRST_NAP_NS 50000
@@ -31,12 +33,14 @@ void fe_lock_contend(fe_lock *lock) {
     if (try_acquire(lock)) return;
   }
   const int callers_errno = errno;
+  void *const token = fe_blocking_begin();
   for (long nap_ns = FIRST_NAP_NS;; nap_ns = nap_ns < LAST_NAP_NS ? 2 * nap_ns : nap_ns) {
     /* Set even by a thread that then gets the lock, which thereby wakes the next in turn. */
     atomic_store(&lock->has_sleepers, 1);
     if (try_acquire(lock)) break;
     syscall(SYS_futex, &lock->is_held, FUTEX_WAIT_PRIVATE, 1, &(struct timespec){0, nap_ns});
   }
+  fe_blocking_end(token);
   errno = callers_errno;
 }
 

@@ -9,8 +9,21 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/blocking.h"
 #include "base/status.h"
 #include "os/file.h"
+
+void fe_mutex_contend(fe_mutex *mutex) {
+  void *const token = fe_blocking_begin();
+  pthread_mutex_lock(mutex);
+  fe_blocking_end(token);
+}
+
+void fe_condition_wait(fe_condition *condition, fe_mutex *held) {
+  void *const token = fe_blocking_begin();
+  pthread_cond_wait(condition, held);
+  fe_blocking_end(token);
+}
 
 fe_status fe_thread_start(void *(*run)(void *), void *argument, fe_thread *out_thread) {
   /* A crash must still reach the program's handlers. */
@@ -27,7 +40,11 @@ fe_status fe_thread_start(void *(*run)(void *), void *argument, fe_thread *out_t
   return FE_OK;
 }
 
-void fe_thread_join(fe_thread thread) { pthread_join(thread, NULL); }
+void fe_thread_join(fe_thread thread) {
+  void *const token = fe_blocking_begin();
+  pthread_join(thread, NULL);
+  fe_blocking_end(token);
+}
 
 void fe_thread_settle(const char *name, int niceness) {
   pthread_setname_np(pthread_self(), name);
@@ -39,11 +56,13 @@ void fe_thread_settle(const char *name, int niceness) {
 uint32_t fe_thread_id(void) { return (uint32_t)gettid(); }
 
 void fe_thread_sleep(int64_t span_ns) {
+  void *const token = fe_blocking_begin();
   if (span_ns) {
     nanosleep(&(struct timespec){span_ns / 1000000000, span_ns % 1000000000}, NULL);
   } else {
     sched_yield();
   }
+  fe_blocking_end(token);
 }
 
 int64_t fe_thread_delay_ns(void) {

@@ -10,7 +10,11 @@
 typedef pthread_mutex_t fe_mutex;
 #define FE_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
 
-static inline void fe_mutex_lock(fe_mutex *mutex) { pthread_mutex_lock(mutex); }
+void fe_mutex_contend(fe_mutex *mutex);
+
+static inline void fe_mutex_lock(fe_mutex *mutex) {
+  if (pthread_mutex_trylock(mutex) != 0) fe_mutex_contend(mutex);
+}
 static inline void fe_mutex_unlock(fe_mutex *mutex) { pthread_mutex_unlock(mutex); }
 
 static inline void fe_mutex_leave(fe_mutex *const *held) { fe_mutex_unlock(*held); }
@@ -23,9 +27,7 @@ static inline void fe_mutex_leave(fe_mutex *const *held) { fe_mutex_unlock(*held
 typedef pthread_cond_t fe_condition;
 #define FE_CONDITION_INIT PTHREAD_COND_INITIALIZER
 
-static inline void fe_condition_wait(fe_condition *condition, fe_mutex *held) {
-  pthread_cond_wait(condition, held);
-}
+void fe_condition_wait(fe_condition *condition, fe_mutex *held);
 static inline void fe_condition_wake_one(fe_condition *condition) {
   pthread_cond_signal(condition);
 }

@@ -96,6 +96,9 @@ static inline fe_status fe_device_end_wait(fe_device *device, fe_status status) 
 /* Prints a failure that no call has returned. */
 void fe_device_say_unheard_fault(fe_device *device);
 
+/* Gives queued work a short time to finish, and says each failure that nobody has heard of. */
+void fe_faults_say_unheard(void);
+
 /* Call it once a driver is open: exit handlers run last to first, and this one needs the driver. */
 void fe_faults_say_at_exit(void);
 

@@ -115,7 +115,7 @@ static bool is_worth_waiting(void *deadline_ns) {
   return !fe_running_callback_count || fe_monotonic_ns() < *(int64_t *)deadline_ns;
 }
 
-static void say_unheard_faults(void) {
+void fe_faults_say_unheard(void) {
   if (fe_runtime.is_forked) return;
   int64_t deadline_ns = fe_monotonic_ns() + EXIT_WAIT_NS;
   for (int i = 0; i < fe_runtime.device_count; i++) {
@@ -130,5 +130,5 @@ static void say_unheard_faults(void) {
 
 void fe_faults_say_at_exit(void) {
   static atomic_flag is_registered = ATOMIC_FLAG_INIT;
-  if (!atomic_flag_test_and_set(&is_registered)) atexit(say_unheard_faults);
+  if (!atomic_flag_test_and_set(&is_registered)) atexit(fe_faults_say_unheard);
 }

@@ -7,15 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/blocking.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "os/child.h"
 #include "os/file.h"
 #include "os/library.h"
+#include "runtime/device.h"
 #include "runtime/thread_streams.h"
 
 #define MAX_NAME_BYTES 64
+/* The extension of a driver that is a script, and so the name of the module that runs it. */
+#define SCRIPT "py"
 
 _Static_assert(offsetof(fe_driver_api, name) == 8, "ABI 1.0 is frozen");
 _Static_assert(offsetof(fe_driver_api, copy) == 56, "ABI 1.0 is frozen");
@@ -25,16 +29,26 @@ _Static_assert(offsetof(fe_driver_api, event_elapsed) == 264, "ABI 1.0 is frozen
 _Static_assert(offsetof(fe_driver_api, op_run) == 320, "ABI 1.1 is frozen");
 _Static_assert(offsetof(fe_driver_api, range_pop) == 392, "ABI 1.1 is frozen");
 _Static_assert(offsetof(fe_driver_api, discard) == 400, "ABI 1.2 is frozen");
+_Static_assert(offsetof(fe_driver_api, block_end) == 416, "ABI 1.3 is frozen");
 _Static_assert(offsetof(fe_device_info, total_bytes) == 256, "ABI 1.0 is frozen");
 _Static_assert(offsetof(fe_device_info, is_host_addressable) == 288, "ABI 1.0 is frozen");
 
 static const fe_driver_services services = {
-    .struct_size = sizeof services, .fail = fe_fail, .ask_child = fe_child_ask};
+    .struct_size = sizeof services, .fail = fe_fail, .ask_child = fe_child_ask, .settle = fe_faults_say_unheard};
 
 static bool is_in(fe_text folder, const char *subfolder, const char *name, char path[PATH_MAX]) {
-  const int length = snprintf(path, PATH_MAX, "%.*s/%sferrule_%s.so", (int)folder.length,
-                              folder.start, subfolder, name);
-  return folder.length && length < PATH_MAX && fe_path_exists(path);
+  static const char *const extensions[] = {"so", SCRIPT};
+  for (size_t i = 0; folder.length && i < FE_COUNT_OF(extensions); i++) {
+    const int length = snprintf(path, PATH_MAX, "%.*s/%sferrule_%s.%s", (int)folder.length,
+                                folder.start, subfolder, name, extensions[i]);
+    if (length < PATH_MAX && fe_path_exists(path)) return true;
+  }
+  return false;
+}
+
+static bool has_extension(const char *name, const char *extension) {
+  const char *dot = strrchr(name, '.');
+  return dot && strcmp(dot + 1, extension) == 0;
 }
 
 /* The folder of libferrule, or of the program that it was linked into. */
@@ -60,8 +74,7 @@ static fe_status find_by_name(const char *name, char path[PATH_MAX]) {
 }
 
 static fe_status find(const char *name, char path[PATH_MAX]) {
-  const char *extension = strrchr(name, '.');
-  if (!strchr(name, '/') && !(extension && strcmp(extension, ".so") == 0)) {
+  if (!strchr(name, '/') && !has_extension(name, "so") && !has_extension(name, SCRIPT)) {
     return find_by_name(name, path);
   }
   if (fe_path_settle(name, path)) return FE_OK;
@@ -103,6 +116,7 @@ static fe_status check_entries(const fe_driver_api *api) {
   FE_TRY(CHECK_GROUP(false, ENTRY(peer_enable), ENTRY(peer_copy)));
   FE_TRY(CHECK_GROUP(false, ENTRY(graph_create), ENTRY(graph_destroy), ENTRY(graph_launch)));
   FE_TRY(CHECK_GROUP(false, ENTRY(range_push), ENTRY(range_pop)));
+  FE_TRY(CHECK_GROUP(false, ENTRY(block_begin), ENTRY(block_end)));
   const entry on_streams[] = {ENTRY(kernel_launch), ENTRY(synchronize), ENTRY(peer_copy),
                               ENTRY(graph_launch)};
   for (size_t i = 0; !api->stream_create && i < FE_COUNT_OF(on_streams); i++) {
@@ -112,15 +126,30 @@ static fe_status check_entries(const fe_driver_api *api) {
   return CHECK_GROUP(false, FE_STREAM_ENTRIES(LIST));
 }
 
-static fe_status load(const char *path, fe_driver_api *out_api) {
+static const fe_driver_api *enter_module(const char *path) {
   void *module = fe_library_open(path, true);
-  if (!module) return FE_BAD_DRIVER;
+  if (!module) return NULL;
   const fe_driver_api *(*enter)(const fe_driver_services *);
   *(void **)&enter = fe_library_symbol(module, "fe_driver_entry");
-  if (!enter) return fe_fail(FE_BAD_DRIVER, "it does not export fe_driver_entry");
+  if (enter) return enter(&services);
+  fe_fail(FE_BAD_DRIVER, "it does not export fe_driver_entry");
+  return NULL;
+}
 
+/* The runner takes its interpreter from the program, so it loads in no other. */
+static const fe_driver_api *enter_script(const char *path) {
+  char runner[PATH_MAX];
+  void *module = find_by_name(SCRIPT, runner) == FE_OK ? fe_library_open(runner, true) : NULL;
+  const fe_driver_api *(*enter)(const fe_driver_services *, const char *) = NULL;
+  if (module) *(void **)&enter = fe_library_symbol(module, "fe_driver_entry_for_script");
+  if (enter) return enter(&services, path);
+  fe_fail(FE_BAD_DRIVER, "it is a script, which only a Python program with Ferrule's package runs");
+  return NULL;
+}
+
+static fe_status load(const char *path, fe_driver_api *out_api) {
   const unsigned mark = fe_failure_mark();
-  const fe_driver_api *api = enter(&services);
+  const fe_driver_api *api = has_extension(path, SCRIPT) ? enter_script(path) : enter_module(path);
   if (!api) return fe_fail_unless_explained(FE_BAD_DRIVER, mark, "its fe_driver_entry");
   if (api->struct_size < offsetof(fe_driver_api, name) || api->struct_size % sizeof(void *)) {
     return fe_fail(FE_BAD_DRIVER, "its struct_size is %u", api->struct_size);
@@ -133,7 +162,9 @@ static fe_status load(const char *path, fe_driver_api *out_api) {
   }
   memset(out_api, 0, sizeof *out_api);
   memcpy(out_api, api, fe_min_size(api->struct_size, sizeof *out_api));
-  return check_entries(out_api);
+  FE_TRY(check_entries(out_api));
+  if (out_api->block_begin) fe_blocking_watch(out_api->block_begin, out_api->block_end);
+  return FE_OK;
 }
 
 fe_status fe_driver_load(const char *name, fe_driver_api *out_api) {

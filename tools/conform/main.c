@@ -183,7 +183,7 @@ static _Noreturn void refuse_flag(const char *word) {
   refuse("there is no option '%.*s'; did you mean --%s?", shown, word, nearest);
 }
 
-int main(int argc, char **argv) {
+__attribute__((visibility("default"))) int main(int argc, char **argv) {
   settings chosen = {.program = argv[0], .timeout_s = 300};
   for (int key, at = 1; (key = getopt_long(argc, argv, "+:h", flags, NULL)) != -1; at = optind) {
     if (key == '?') refuse_flag(argv[at]);

@@ -1,6 +1,7 @@
 """Check a driver against the conformance suite."""
 
 import argparse
+import ctypes
 import os
 import signal
 from pathlib import Path
@@ -15,10 +16,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    program = Path(_core.__file__).parent / "bin" / "ferrule-conform"
-    # Python ignores it, and exec would pass that on.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # Within this process, so that the workers that it forks can run a driver that is in Python.
+    suite = Path(_core.__file__).parent / "lib" / "libferrule_conform.so"
     try:
-        os.execv(program, ["ferrule conform", *arguments.words])
+        main = ctypes.CDLL(str(suite)).main
     except OSError as error:
-        raise ValueError(f"cannot run {program}: {error.strerror}") from None
+        raise ValueError(f"cannot load the conformance suite: {error}") from None
+    # Python ignores the first, and would put off the second until the suite had ended.
+    for number in (signal.SIGPIPE, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+    words = [os.fsencode(word) for word in ("ferrule conform", *arguments.words)]
+    buffers = [ctypes.create_string_buffer(word) for word in words]
+    pointers = (ctypes.c_void_p * (len(words) + 1))(*map(ctypes.addressof, buffers))
+    return int(main(len(words), pointers))

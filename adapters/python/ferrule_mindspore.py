@@ -1,0 +1,5 @@
+"""What `--driver mindspore` loads."""
+
+from ferrule.drivers.mindspore import MindSpore
+
+DRIVER = MindSpore

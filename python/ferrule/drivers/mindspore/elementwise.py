@@ -1,0 +1,146 @@
+"""Elementwise ops. Each wrapper mends a case where MindSpore departs from ferrule/ops.h."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import mindspore as ms
+from mindspore import ops
+
+from ferrule.drivers import ITEM_BYTES, Call, Op, View
+
+from .tensors import FLOATS, INTEGERS, REALS, Tensor, cast, constant, like, select
+
+_BITS = {ms.float32: ms.int32, ms.float64: ms.int64}
+_HALVES = ("float16", "bfloat16")
+_WHOLE = tuple(name for name in ITEM_BYTES if "int" in name)
+_NUMBERS = _WHOLE + FLOATS
+
+
+def _flat(call: Call) -> Call:
+    """MindSpore's kernels take few dimensions."""
+    shape = (math.prod(call.output.sizes),)
+    inputs = (x._replace(shape=shape) if isinstance(x, View) else x for x in call.inputs)
+    return call._replace(inputs=tuple(inputs))
+
+
+def _map(function: Callable[..., Tensor], dtypes: Collection[str]) -> Op:
+    return Op(lambda call, *xs: function(*(constant(x, call.dtype) for x in xs)), dtypes, _flat)
+
+
+def _to_integer(x: Tensor, dtype: str) -> Tensor:
+    """Saturates, where MindSpore's cast is C's, and so undefined."""
+    is_signed = dtype.startswith("int") or dtype == "uint8"
+    bits = 64 if dtype in ("uint8", "int64", "uint64") else 32
+    through = f"{'int' if is_signed else 'uint'}{bits}"
+    low, end = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if is_signed else (0, 2**bits)
+    of_nan = 2 ** (bits - 1) if bits == 64 or x.dtype == ms.float64 else 0
+    y = select(x > like(low, x), cast(x, through), constant(low, through))
+    y = select(x >= like(end, x), constant(end - 1, through), y)
+    return cast(select(ops.isnan(x), constant(of_nan, through), y), dtype)
+
+
+def convert(x: Tensor, dtype: str) -> Tensor:
+    if x.dtype in (ms.float16, ms.bfloat16) or dtype in _HALVES:
+        x = cast(x, "float32")
+    return _to_integer(x, dtype) if x.dtype in _BITS and dtype in _WHOLE else cast(x, dtype)
+
+
+def _copy(call: Call, x: Any) -> Tensor:
+    source = call.inputs[0]
+    if isinstance(source, View) and source.dtype == call.output.dtype:
+        return x
+    own = "float32" if call.dtype in _HALVES else call.dtype
+    return convert(constant(x, own), call.output.dtype)
+
+
+def _where(call: Call, condition: Any, a: Any, b: Any) -> Tensor:
+    return select(constant(condition, "bool"), constant(a, call.dtype), constant(b, call.dtype))
+
+
+def _has_sign(x: Tensor) -> Tensor:
+    return x.view(_BITS[x.dtype]) < 0
+
+
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    """MindSpore's quotient ignores the sign of a zero, and takes NaN / 0 for a number."""
+    quotient = ops.div(a, b)
+    is_zero = b == like(0, b)
+    infinity = select(_has_sign(b), like(-math.inf, b), like(math.inf, b))
+    return select(is_zero, a * infinity, quotient)
+
+
+def _extreme(is_first: Callable[[Tensor, Tensor], Tensor], is_negative: bool) -> Op:
+    def choose(a: Tensor, b: Tensor) -> Tensor:
+        if a.dtype not in _BITS:
+            return select(is_first(a, b), a, b)
+        wins_tie = _has_sign(a) if is_negative else _has_sign(b)
+        wins = ops.logical_or(is_first(a, b), ops.logical_and(a == b, wins_tie))
+        return select(ops.logical_or(wins, ops.isnan(a)), a, b)
+
+    return _map(choose, _NUMBERS)
+
+
+def _logical(function: Callable[..., Tensor]) -> Op:
+    return _map(lambda *xs: function(*(cast(x, "bool") for x in xs)), ("bool", *_NUMBERS))
+
+
+def _rounding(function: Callable[[Tensor], Tensor]) -> Op:
+    return _map(lambda x: function(x) if x.dtype in _BITS else x, _NUMBERS)
+
+
+OPS = {
+    "copy": Op(_copy, tuple(ITEM_BYTES), _flat),
+    "where": Op(_where, ("bool", *_NUMBERS), _flat),
+    "neg": _map(ops.neg, _NUMBERS),
+    "abs": _map(ops.abs, REALS),
+    "sign": _map(lambda x: ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype), REALS),
+    "floor": _rounding(ops.floor),
+    "ceil": _rounding(ops.ceil),
+    "round": _rounding(ops.Rint()),
+    "trunc": _rounding(ops.trunc),
+    "relu": _map(ops.relu, REALS),
+    "bitwise_not": _map(ops.invert, _WHOLE),
+    "not": _logical(ops.logical_not),
+    "isnan": _map(ops.isnan, FLOATS),
+    "isfinite": _map(ops.isfinite, FLOATS),
+    "sqrt": _map(ops.sqrt, FLOATS),
+    "rsqrt": _map(ops.rsqrt, FLOATS),
+    "exp": _map(ops.exp, FLOATS),
+    "expm1": _map(ops.expm1, FLOATS),
+    "log": _map(ops.log, FLOATS),
+    "log1p": _map(ops.log1p, FLOATS),
+    "sin": _map(ops.sin, FLOATS),
+    "cos": _map(ops.cos, FLOATS),
+    "tan": _map(ops.tan, FLOATS),
+    "tanh": _map(ops.tanh, FLOATS),
+    "erf": _map(ops.erf, FLOATS),
+    "sigmoid": _map(ops.sigmoid, FLOATS),
+    "gelu_tanh": _map(ops.GeLU(), FLOATS),
+    "add": _map(ops.add, _NUMBERS),
+    "sub": _map(ops.sub, REALS),
+    "mul": _map(ops.mul, _NUMBERS),
+    "div": _map(divide, FLOATS),
+    "floor_div": _map(ops.FloorDiv(), REALS),
+    "trunc_div": _map(ops.TruncateDiv(), REALS),
+    "remainder": _map(ops.FloorMod(), REALS),
+    "fmod": _map(ops.Mod(), REALS),
+    "pow": _map(ops.pow, REALS),
+    "atan2": _map(ops.atan2, FLOATS),
+    "maximum": _extreme(ops.gt, is_negative=False),
+    "minimum": _extreme(ops.less, is_negative=True),
+    "bitwise_and": _map(ops.bitwise_and, ("bool", *_WHOLE)),
+    "bitwise_or": _map(ops.bitwise_or, ("bool", *_WHOLE)),
+    "bitwise_xor": _map(ops.bitwise_xor, ("bool", *_WHOLE)),
+    "eq": _map(ops.equal, ("bool", *_NUMBERS)),
+    "ne": _map(ops.not_equal, ("bool", *_NUMBERS)),
+    "lt": _map(ops.less, _NUMBERS),
+    "le": _map(ops.le, _NUMBERS),
+    "gt": _map(ops.gt, _NUMBERS),
+    "ge": _map(ops.ge, _NUMBERS),
+    "and": _logical(ops.logical_and),
+    "or": _logical(ops.logical_or),
+    "add_scaled": _map(lambda a, b, alpha: a + alpha * b, REALS),
+    "addcmul": _map(lambda a, b, c, alpha: a + alpha * (b * c), REALS),
+    "relu_backward": _map(lambda grad, x: select(x <= 0, like(0, grad), grad), REALS),
+}
