@@ -22,12 +22,13 @@ class MindSpore(Driver[Any, Any]):
         return 1
 
     def __init__(self, ordinal: int) -> None:
-        from . import elementwise, indexing, layers, reductions, sampling, tensors
+        from . import elementwise, convolution, indexing, pooling, products, reductions, sampling, tensors
 
         self._tensors = tensors
         self.name = f"MindSpore {tensors.start()}"
         self.total_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        self.ops = elementwise.OPS | indexing.OPS | layers.OPS | reductions.OPS | sampling.OPS
+        families = (convolution, elementwise, indexing, pooling, products, reductions, sampling)
+        self.ops = {name: op for family in families for name, op in family.OPS.items()}
 
     def allocate(self, size_bytes: int) -> Any:
         return self._tensors.allocate(size_bytes)

@@ -8,9 +8,10 @@ from mindspore import ops
 
 from ferrule.drivers import Call, Flag, Op, in_rows
 
-from .tensors import DTYPES, FLOATS, INTEGERS, REALS, Tensor, cast, constant, like, positions, select
+from .tensors import BITS, FLOATS, INTEGERS, REALS, Tensor, cast, constant, like, positions, select
 
 _any = ops.ReduceAny()
+_layer_norm_of_rows = ops.LayerNorm(1, 1)
 
 
 def _total(reduce: Callable[[Tensor, int], Tensor], of_nothing: int) -> Op:
@@ -18,6 +19,11 @@ def _total(reduce: Callable[[Tensor, int], Tensor], of_nothing: int) -> Op:
         return reduce(x, 1) if x.shape[1] else constant(of_nothing, call.dtype)
 
     return Op(run, REALS, in_rows)
+
+
+def _sum(x: Tensor, axis: int) -> Tensor:
+    """MindSpore's sum of integers goes through float64, but its running sum does not."""
+    return ops.ReduceSum()(x, axis) if x.dtype in BITS else ops.CumSum()(x, axis)[:, -1]
 
 
 def _extreme(reduce: Callable[[Tensor, int], Tensor]) -> Op:
@@ -34,9 +40,31 @@ def _along_rows(function: Callable[[Tensor, int], Tensor], dtypes: tuple[str, ..
     return Op(lambda call, x: function(x, 1), dtypes, in_rows)
 
 
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    """MindSpore's kernel for float32 is several units in the last place out."""
+    return ops.cast(ops.softmax(cast(x, "float64"), axis), x.dtype)
+
+
+def _sort_key(x: Tensor) -> Tensor:
+    """Integers in the order of the floats, since MindSpore's sort has no place for NaN."""
+    size = ops.abs(select(ops.isnan(x), like(math.nan, x), x)).view(BITS[x.dtype])
+    return select(x < 0, -size, size)
+
+
 def _sort(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
-    y, index = ops.Sort(1, Flag.DESCENDING in call.flags)(x)
-    return y, cast(index, "int64")
+    _, index = ops.Sort(1, Flag.DESCENDING in call.flags)(_sort_key(x) if x.dtype in BITS else x)
+    return ops.gather_elements(x, 1, index), cast(index, "int64")
+
+
+def _layer_norm(call: Call, x: Tensor, weight: Any, bias: Any, eps: Any) -> tuple[Tensor, ...]:
+    """The weight and `eps` may differ from row to row, so MindSpore's gives only the statistics."""
+    if not x.size:
+        return (constant(math.nan, call.dtype),) * 4
+    row = x[0]
+    _, mean, variance = _layer_norm_of_rows(x, row, row)
+    rstd = ops.rsqrt(variance + constant(eps, call.dtype))
+    y = (x - mean) * rstd * constant(weight, call.dtype) + constant(bias, call.dtype)
+    return y, mean, rstd[:, 0], variance
 
 
 def _iota(call: Call, start: Any, step: Any) -> Tensor:
@@ -47,14 +75,14 @@ def _iota(call: Call, start: Any, step: Any) -> Tensor:
 
 
 OPS = {
-    "sum": _total(ops.ReduceSum(), 0),
+    "sum": _total(_sum, 0),
     "prod": _total(ops.ReduceProd(), 1),
     "amax": _extreme(ops.ReduceMax()),
     "amin": _extreme(ops.ReduceMin()),
     "cumsum": _along_rows(ops.CumSum(), REALS),
     "cumprod": _along_rows(ops.CumProd(), REALS),
     "sort": Op(_sort, REALS, in_rows),
-    "softmax": _along_rows(ops.softmax, FLOATS),
-    "log_softmax": _along_rows(ops.log_softmax, FLOATS),
+    "softmax": _along_rows(_softmax, ("float32",)),
+    "layer_norm": Op(_layer_norm, ("float32",), in_rows),
     "iota": Op(_iota, REALS, in_rows),
 }

@@ -1,4 +1,4 @@
-"""Random numbers in float32, bit for bit those of src/ops/random.
+"""Random numbers, bit for bit those of src/ops/random.
 
 MindSpore's own generators would give other numbers than CUDA does for a seed. Words of 32 bits are
 held in int64, and each step on floats is rounded as it is there."""
@@ -13,12 +13,15 @@ from mindspore import ops
 
 from ferrule.drivers import Call, Distribution, Op, Sampling, View
 
+from .elementwise import convert, floor_divide
 from .tensors import Tensor, cast, constant, holds_anywhere, positions, select
 
 _WORD = 0xFFFFFFFF
 _EPSILON = 2.0**-23
 # Past this range an integer takes two words.
 _LONGEST_RANGE = 2**28 - 1
+# The dtypes on offer, and how many integers from 0 on each holds without a gap.
+_NATURAL_RANGES = {"bool": 2, "int64": 2**63, "float32": 2**24 + 1}
 
 _and, _xor, _shift = ops.BitwiseAnd(), ops.BitwiseXor(), ops.RightShift()
 
@@ -153,19 +156,23 @@ def _normal(sampling: Sampling, count: int) -> Tensor:
     return _fma(standard, sampling.b, sampling.a)
 
 
-def _integers(sampling: Sampling, count: int) -> Tensor:
+def _unsigned_rest(bits: Tensor, span: int) -> Tensor:
+    """Of 64 bits, which the highest may make negative here."""
+    divisor, lowest = _whole(span), _whole(-(2**63))
+    if span < 2**63:
+        halves = _and(_shift(bits, _whole(1)), _whole(2**63 - 1))
+        bits = floor_divide(halves, divisor)[1] * _whole(2) + _and(bits, _whole(1))
+    return select(_xor(bits, lowest) >= _xor(divisor, lowest), bits - divisor, bits)
+
+
+def _integers(sampling: Sampling, count: int, dtype: str) -> Tensor:
     is_natural = sampling.distribution == Distribution.NATURALS
-    base, span = (0, 2**24 + 1) if is_natural else (sampling.base, sampling.range)
+    base, span = (0, _NATURAL_RANGES[dtype]) if is_natural else (sampling.base, sampling.range)
     if 0 < span <= _LONGEST_RANGE:
-        values = ops.Mod()(_words(sampling, count), _whole(span))
-    else:
-        words = _spread_words(sampling, count, 2)
-        pairs = [high * _whole(2**32) + low for high, low in (words[:2], words[2:])]
-        values = _interleave(pairs, count)
-        if span:
-            unsigned, divisor = cast(values, "uint64"), constant(span, "uint64")
-            values = values - cast(ops.TruncateDiv()(unsigned, divisor) * divisor, "int64")
-    return cast(values + _whole(base), "float32")
+        return floor_divide(_words(sampling, count), _whole(span))[1] + _whole(base)
+    words = _spread_words(sampling, count, 2)
+    bits = _interleave([high * _whole(2**32) + low for high, low in (words[:2], words[2:])], count)
+    return (_unsigned_rest(bits, span) if span else bits) + _whole(base)
 
 
 def _from_unit(distribution: Distribution, unit: Tensor, a: float, b: float) -> Tensor:
@@ -186,12 +193,12 @@ def _from_unit(distribution: Distribution, unit: Tensor, a: float, b: float) -> 
     return cast(unit < _real(a), "float32")
 
 
-def _sample(call: Call, x: Tensor, mask: Tensor) -> Any:
+def _draw(call: Call, x: Tensor, mask: Tensor) -> Any:
     sampling, count = call.sampling, math.prod(call.output.sizes)
     assert sampling
     distribution, a, b = sampling.distribution, _rounded(sampling.a), _rounded(sampling.b)
     if distribution in (Distribution.INTEGERS, Distribution.NATURALS):
-        return _integers(sampling, count)
+        return _integers(sampling, count, call.dtype)
     if distribution == Distribution.NORMAL:
         return _normal(sampling, count)
     if distribution == Distribution.LOG_NORMAL:
@@ -209,6 +216,11 @@ def _sample(call: Call, x: Tensor, mask: Tensor) -> Any:
     return _from_unit(distribution, unit, a, b)
 
 
+def _sample(call: Call, x: Tensor, mask: Tensor) -> Any:
+    drawn = _draw(call, x, mask)
+    return drawn if isinstance(drawn, tuple) else convert(drawn, call.dtype)
+
+
 def _flat(call: Call) -> Call:
     sizes = call.output.sizes
     inputs = (
@@ -218,4 +230,4 @@ def _flat(call: Call) -> Call:
     return call._replace(inputs=tuple(inputs))
 
 
-OPS = {"sample": Op(_sample, ("float32",), _flat)}
+OPS = {"sample": Op(_sample, tuple(_NATURAL_RANGES), _flat)}

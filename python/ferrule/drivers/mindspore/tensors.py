@@ -17,6 +17,8 @@ DTYPES = {name: getattr(ms, "bool_" if name == "bool" else name) for name in ITE
 FLOATS = ("float32", "float64")
 INTEGERS = ("int32", "int64")
 REALS = INTEGERS + FLOATS
+# The integers that have the bits of each float.
+BITS = {ms.float32: ms.int32, ms.float64: ms.int64}
 
 # NumPy has no bfloat16.
 _HOST_DTYPES = {name: np.dtype("int16" if name == "bfloat16" else name) for name in ITEM_BYTES}

@@ -1,4 +1,4 @@
-"""Products, convolutions, pooling and norms."""
+"""Products of matrices."""
 
 from typing import Any
 
