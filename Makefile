@@ -9,10 +9,12 @@
 #   FERRULE_OPENCL=all           the op layer's PyTorch tests, on OpenCL too
 #   FERRULE_OPENCL_ALL=1         every OpenCL kernel, through AMD's and Intel's compilers
 #   FERRULE_CUDA_ALL=1           every kernel and case of the cuda driver
+#   FERRULE_MINDSPORE_ALL=1      every case of the conformance suite on MindSpore, and whole models
 #   CUDA_BUILD_TESTS=tests/torch all of them on PyTorch's CUDA build, with `make test-all`
 PYTHON ?= python3
 VENV := .venv
 CUDA_VENV := $(VENV)/cuda
+MINDSPORE_VENV := $(VENV)/mindspore
 BIN := $(abspath $(VENV))/bin
 OUTER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
@@ -68,6 +70,7 @@ test: $(VENV)/has-tools
 test-all: $(VENV)/has-tools
 	$(MAKE) -j2 $(VENV)/has-test $(CUDA_VENV)/has-cuda
 	$(MAKE) test-c-slow test-python test-cuda-build MARKED=slow
+	$(MAKE) test-mindspore
 
 # NVIDIA's headers come with PyTorch's CUDA build.
 test-c test-c-slow: export FERRULE_CUDA_PYTHON = $(abspath $(CUDA_VENV))/bin/python
@@ -94,6 +97,11 @@ test-paddle: $(VENV)/has-tools $(VENV)/has-test $(VENV)/has-ferrule
 test-cuda-build: $(VENV)/has-tools $(CUDA_VENV)/has-cuda $(CUDA_VENV)/has-ferrule
 	$(CUDA_VENV)/bin/ferrule doctor
 	$(call PYTEST,$(CUDA_VENV)) -m '$(MARKED)' $(CUDA_BUILD_TESTS)
+
+# Its PyTorch is that of .venv, so both use one compiled adapter.
+.PHONY: test-mindspore
+test-mindspore: $(VENV)/has-tools $(MINDSPORE_VENV)/has-mindspore $(MINDSPORE_VENV)/has-ferrule
+	$(call PYTEST,$(MINDSPORE_VENV)) tests/python_drivers/test_mindspore*.py
 
 # Several gigabytes for each release. `make test-torch-2.10.0` tests one.
 test-versions: $(TORCH_RELEASES:%=test-torch-%)
@@ -144,20 +152,24 @@ $(VENV)/pyvenv.cfg:
 	scripts/install-system-packages g++ python3-dev python3-venv
 	$(PYTHON) -m venv $(VENV)
 
-$(addsuffix /pyvenv.cfg,$(CUDA_VENV) $(RELEASE_VENVS)): | $(VENV)/pyvenv.cfg
+$(addsuffix /pyvenv.cfg,$(CUDA_VENV) $(MINDSPORE_VENV) $(RELEASE_VENVS)): | $(VENV)/pyvenv.cfg
 	$(PYTHON) -m venv $(@D)
 
 $(VENV)/has-tools: requirements/system.txt | $(VENV)/pyvenv.cfg
 	scripts/install-system-packages $$(sed 's/#.*//' $<)
 	touch $@
 
-$(addsuffix /has-ferrule,$(VENV) $(CUDA_VENV) $(RELEASE_VENVS)): %/has-ferrule: $(PACKAGE_FILES) \
-  | %/pyvenv.cfg
+$(addsuffix /has-ferrule,$(VENV) $(CUDA_VENV) $(MINDSPORE_VENV) $(RELEASE_VENVS)): %/has-ferrule: \
+  $(PACKAGE_FILES) | %/pyvenv.cfg
 	$*/bin/python $(INSTALL) --config-settings=build-dir=build/wheel .
 	touch $@
 
 $(CUDA_VENV)/has-cuda: $(wildcard requirements/*) | $(CUDA_VENV)/pyvenv.cfg
 	$(CUDA_VENV)/bin/python $(INSTALL) --no-compile -r requirements/cuda.txt
+	touch $@
+
+$(MINDSPORE_VENV)/has-mindspore: requirements/mindspore.txt | $(MINDSPORE_VENV)/pyvenv.cfg
+	$(@D)/bin/python $(INSTALL) --no-compile -r $<
 	touch $@
 
 $(RELEASE_VENVS:=/has-torch): $(VENV)/torch-%/has-torch: requirements/common.txt \

@@ -31,6 +31,7 @@ CANNOT_RUN = {
     r"^(pip|apt) install": "it installs packages, as the Makefile has done",
     r"^make ": "it is the Makefile's own, which runs these tests",
     r"--driver cuda": "it needs an NVIDIA GPU; tests/cuda runs it over doubles",
+    r"--driver mindspore": "it needs an environment of its own; `make test-mindspore` runs it",
     r"^ferrule calibrate": "it needs an NVIDIA GPU",
     r"\$HOME|build/c |pkg-config": "it installs into $HOME; tests/c tests an installation",
 }

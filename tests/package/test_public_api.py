@@ -13,6 +13,7 @@ from types import FunctionType
 
 import ferrule
 import ferrule.cuda
+import ferrule.drivers
 from ferrule import cli, options
 from ferrule.testing.memory import Memory
 
@@ -78,7 +79,7 @@ def surface():
     """Each line that could be listed, and whether the manual shows it."""
     lines = dict.fromkeys(c_surface(HEADERS), False)
     lines |= dict.fromkeys(c_surface(reference_headers()), True)
-    for module in (ferrule, ferrule.cuda, ferrule.patches):
+    for module in (ferrule, ferrule.cuda, ferrule.drivers, ferrule.patches):
         for name in module.__all__:
             for line in describe(f"{module.__name__}.{name}", getattr(module, name)):
                 # The manual leaves the members of ferrule.cuda's classes to PyTorch's.
@@ -124,7 +125,8 @@ def test_the_library_exports_what_the_headers_declare():
     library = PACKAGE / "lib/libferrule.so"
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     declared = set(re.findall(r"^c FE_API .*?(\w+)\(", "\n".join(c_surface(HEADERS)), re.MULTILINE))
-    assert set(re.findall(r" [A-Z] (\w+)", symbols)) == declared - {"fe_driver_entry"}
+    of_drivers = {"fe_driver_entry", "fe_driver_entry_for_script"}
+    assert set(re.findall(r" [A-Z] (\w+)", symbols)) == declared - of_drivers
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ def _operator(kind: Any, window: Window, weight: _Shape) -> Any:
     top, left = (0, *window.padding_before)[-2:]
     bottom, right = (0, *window.padding_after)[-2:]
     padding, stride = (top, bottom, left, right), (1, *window.stride)[-2:]
-    is_filter = kind is _grad_ops.Conv2DBackpropFilter
     return kind(
         weight[0],
         weight[2:],
@@ -29,7 +28,6 @@ def _operator(kind: Any, window: Window, weight: _Shape) -> Any:
         stride=stride,
         dilation=(1, 1, *(1, *window.dilation)[-2:]),
         group=window.groups,
-        **({"pad_list": padding} if is_filter else {}),
     )
 
 

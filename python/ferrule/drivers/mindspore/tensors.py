@@ -20,6 +20,7 @@ REALS = INTEGERS + FLOATS
 # The integers that have the bits of each float.
 BITS = {ms.float32: ms.int32, ms.float64: ms.int64}
 
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 # NumPy has no bfloat16.
 _HOST_DTYPES = {name: np.dtype("int16" if name == "bfloat16" else name) for name in ITEM_BYTES}
 
@@ -71,7 +72,7 @@ def constant(value: Any, dtype: str) -> Tensor:
 
 
 def like(value: float, model: Tensor) -> Tensor:
-    return constant(value, ms.dtype_to_nptype(model.dtype))
+    return constant(value, _NAMES[model.dtype])
 
 
 def cast(tensor: Tensor, dtype: str) -> Tensor:
