@@ -1,4 +1,5 @@
-/* Addresses for a library's buffers: a slot's number, and below it an offset. These need the GIL. */
+/* Addresses for a library's buffers: a slot's number, and below it an offset. These need the GIL.
+ */
 #ifndef FE_PYTHON_DRIVER_BUFFERS_H
 #define FE_PYTHON_DRIVER_BUFFERS_H
 

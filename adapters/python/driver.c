@@ -38,7 +38,8 @@ static bool describe(PyObject *opened, fe_device_info *info, fe_drv_device *devi
   snprintf(info->name, sizeof info->name, "%s", title);
   info->total_bytes = total_bytes;
   const size_t room_bytes = sizeof device->dtype_sets;
-  memcpy(device->dtype_sets, sets, (size_t)sets_bytes < room_bytes ? (size_t)sets_bytes : room_bytes);
+  memcpy(device->dtype_sets, sets,
+         (size_t)sets_bytes < room_bytes ? (size_t)sets_bytes : room_bytes);
   device->driver = Py_NewRef(driver);
   return true;
 }

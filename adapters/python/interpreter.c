@@ -73,8 +73,8 @@ static fe_status fail_with_exception(void) {
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
-  PyObject *text = interpreter_call("describe", Py_BuildValue("OO", value ? value : Py_None,
-                                                              traceback ? traceback : Py_None));
+  PyObject *text = interpreter_call(
+      "describe", Py_BuildValue("OO", value ? value : Py_None, traceback ? traceback : Py_None));
   const char *cause = text ? PyBytes_AsString(text) : NULL;
   core->fail(status, "%s", cause ? cause : "an exception that cannot be shown");
   PyErr_Clear();

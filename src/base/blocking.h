@@ -1,5 +1,6 @@
 /* Telling a driver whenever a thread blocks, so that it can let go of a lock of the program's that
- * its own work needs. See `block_begin` in driver.h. Every wait of the library's is between these. */
+ * its own work needs. See `block_begin` in driver.h. Every wait of the library's is between these.
+ */
 #ifndef FE_BASE_BLOCKING_H
 #define FE_BASE_BLOCKING_H
 

@@ -33,8 +33,10 @@ _Static_assert(offsetof(fe_driver_api, block_end) == 416, "ABI 1.3 is frozen");
 _Static_assert(offsetof(fe_device_info, total_bytes) == 256, "ABI 1.0 is frozen");
 _Static_assert(offsetof(fe_device_info, is_host_addressable) == 288, "ABI 1.0 is frozen");
 
-static const fe_driver_services services = {
-    .struct_size = sizeof services, .fail = fe_fail, .ask_child = fe_child_ask, .settle = fe_faults_say_unheard};
+static const fe_driver_services services = {.struct_size = sizeof services,
+                                            .fail = fe_fail,
+                                            .ask_child = fe_child_ask,
+                                            .settle = fe_faults_say_unheard};
 
 static bool is_in(fe_text folder, const char *subfolder, const char *name, char path[PATH_MAX]) {
   static const char *const extensions[] = {"so", SCRIPT};

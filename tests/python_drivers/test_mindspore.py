@@ -19,7 +19,8 @@ def test_it_conforms():
     sample = ["--sample", 600, "--skip", "*/large_*,*/between_*,*/*_between_*,*/pages,*/host_*"]
     words = ["conform", "--driver", "mindspore", "--json", *([] if is_whole else sample)]
     report = json.loads(ferrule_command(*words, timeout=3600).stdout)
-    print(report)
+    assert report["failed"] == report["parts"]["ops"]["unsupported"] == 0
+    assert report["routes"]["driver"] > 100
 
 
 def test_a_loader_forks_a_bad_index_halts_the_device_and_the_process_ends_with_work_queued():

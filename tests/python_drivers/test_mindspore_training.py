@@ -1,4 +1,4 @@
-"""Models under `--driver mindspore --no-fallback`. FERRULE_MINDSPORE_ALL=1 trains them full size."""
+"""Models under `--driver mindspore --no-fallback`. FERRULE_MINDSPORE_ALL=1 has them full size."""
 
 import importlib.util
 import json
@@ -26,7 +26,9 @@ def results(done):
 @pytest.fixture(scope="module")
 def ours():
     flags = ["--driver", "mindspore", "--no-fallback"]
-    return results(ferrule_command("run", *flags, PROGRAM, "cuda", *FROM_THE_CPU, *RANDOM, env=SIZE))
+    return results(
+        ferrule_command("run", *flags, PROGRAM, "cuda", *FROM_THE_CPU, *RANDOM, env=SIZE)
+    )
 
 
 def test_models_train_to_stock_pytorchs_losses(ours):

@@ -47,8 +47,13 @@ def resnet18(is_random):
     ]
     for stage in range(4):
         outs = width << stage
-        layers += [Block(outs // 2, outs, 2) if stage else Block(outs, outs, 1), Block(outs, outs, 1)]
-    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, 1000))
+        layers += [
+            Block(outs // 2, outs, 2) if stage else Block(outs, outs, 1),
+            Block(outs, outs, 1),
+        ]
+    model = nn.Sequential(
+        *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, 1000)
+    )
     images, labels = torch.randn(4, 3, side, side), torch.randint(1000, (4,))
 
     def loss(device):
@@ -67,7 +72,11 @@ def gpt2(is_random):
     def loss(device):
         return model(tokens.to(device), labels=tokens.to(device)).loss
 
-    return model, loss, lambda: torch.optim.AdamW(model.parameters(), 1e-4 if IS_FULL_SIZE else 1e-2)
+    return (
+        model,
+        loss,
+        lambda: torch.optim.AdamW(model.parameters(), 1e-4 if IS_FULL_SIZE else 1e-2),
+    )
 
 
 def train(build, device, is_random=False):

@@ -42,7 +42,9 @@ class View(NamedTuple):
 
     def expanded(self, sizes: Sequence[int]) -> "View":
         """Repeats dimensions of size 1, and adds leading ones."""
-        own = (0 if size == 1 else step for size, step in zip(self.sizes, self.strides, strict=True))
+        own = (
+            0 if size == 1 else step for size, step in zip(self.sizes, self.strides, strict=True)
+        )
         strides = (0,) * (len(sizes) - len(self.sizes)) + tuple(own)
         return self._replace(sizes=tuple(sizes), strides=strides, shape=tuple(sizes))
 

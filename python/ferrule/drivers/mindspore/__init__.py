@@ -22,7 +22,16 @@ class MindSpore(Driver[Any, Any]):
         return 1
 
     def __init__(self, ordinal: int) -> None:
-        from . import elementwise, convolution, indexing, pooling, products, reductions, sampling, tensors
+        from . import (
+            convolution,
+            elementwise,
+            indexing,
+            pooling,
+            products,
+            reductions,
+            sampling,
+            tensors,
+        )
 
         self._tensors = tensors
         self.name = f"MindSpore {tensors.start()}"

@@ -1,4 +1,4 @@
-"""Convolution and its gradients. One spatial dimension is run as two, and three as a sum of twos."""
+"""Convolution and its gradients. One spatial dimension runs as two, and three as a sum of twos."""
 
 import functools
 from collections.abc import Iterator
@@ -19,15 +19,18 @@ def _operator(kind: Any, window: Window, weight: _Shape) -> Any:
     """Over the last two dimensions of `window`."""
     top, left = (0, *window.padding_before)[-2:]
     bottom, right = (0, *window.padding_after)[-2:]
-    padding, stride = (top, bottom, left, right), (1, *window.stride)[-2:]
+    padding = (top, bottom, left, right)
+    # This one alone does not work its `pad_list` out from `pad`.
+    extra = {"pad_list": padding} if kind is _grad_ops.Conv2DBackpropFilter else {}
     return kind(
         weight[0],
         weight[2:],
         pad_mode="pad",
         pad=padding,
-        stride=stride,
+        stride=(1, *window.stride)[-2:],
         dilation=(1, 1, *(1, *window.dilation)[-2:]),
         group=window.groups,
+        **extra,
     )
 
 
@@ -46,10 +49,14 @@ def _layers(tensor: Tensor) -> list[Tensor]:
     return list(ops.unstack(tensor, 2))
 
 
-def _meetings(window: Window, x: _Shape, weight: _Shape, y: _Shape) -> Iterator[tuple[int, int, int]]:
+def _meetings(
+    window: Window, x: _Shape, weight: _Shape, y: _Shape
+) -> Iterator[tuple[int, int, int]]:
     """Each layer of the image and of the weight that make a term of a layer of the result."""
     stride, dilation, padding = (
-        (window.stride[0], window.dilation[0], window.padding_before[0]) if len(x) == 5 else (1, 1, 0)
+        (window.stride[0], window.dilation[0], window.padding_before[0])
+        if len(x) == 5
+        else (1, 1, 0)
     )
     for place in range(_volume(y)[2]):
         for tap in range(_volume(weight)[2]):
@@ -85,7 +92,9 @@ def _input_backward(call: Call, grad: Tensor, weight: Tensor) -> Tensor:
     spread = _operator(ops.Conv2DBackpropInput, window, _plane(weight.shape))
     grads, taps = _layers(grad), _layers(weight)
     meetings = _meetings(window, shape, weight.shape, grad.shape)
-    return _gather_terms(((i, spread(grads[k], taps[j], _plane(shape))) for i, j, k in meetings), shape)
+    return _gather_terms(
+        ((i, spread(grads[k], taps[j], _plane(shape))) for i, j, k in meetings), shape
+    )
 
 
 def _weight_backward(call: Call, grad: Tensor, x: Tensor) -> Tensor:

@@ -9,22 +9,28 @@ from mindspore import ops
 
 from ferrule.drivers import ITEM_BYTES, Call, Op, View
 
-from .tensors import BITS, FLOATS, INTEGERS, REALS, Tensor, cast, constant, like, select
+from .tensors import (
+    BITS,
+    FLOATS,
+    INTEGERS,
+    REALS,
+    Tensor,
+    cast,
+    constant,
+    flat_inputs,
+    like,
+    select,
+)
 
 _HALVES = ("float16", "bfloat16")
 _WHOLE = tuple(name for name in ITEM_BYTES if "int" in name)
 _NUMBERS = _WHOLE + FLOATS
 
 
-def _flat(call: Call) -> Call:
-    """MindSpore's kernels take few dimensions."""
-    shape = (math.prod(call.output.sizes),)
-    inputs = (x._replace(shape=shape) if isinstance(x, View) else x for x in call.inputs)
-    return call._replace(inputs=tuple(inputs))
-
-
 def _map(function: Callable[..., Tensor], dtypes: Collection[str]) -> Op:
-    return Op(lambda call, *xs: function(*(constant(x, call.dtype) for x in xs)), dtypes, _flat)
+    return Op(
+        lambda call, *xs: function(*(constant(x, call.dtype) for x in xs)), dtypes, flat_inputs
+    )
 
 
 def _to_integer(x: Tensor, dtype: str) -> Tensor:
@@ -103,7 +109,9 @@ def _integer_division(rounds_down: bool, gives_rest: bool) -> Callable[[Tensor, 
         is_zero, is_minus_one = b == zero, b == minus_one
         quotient, rest = floor_divide(a, select(ops.logical_or(is_zero, is_minus_one), one, b))
         if not rounds_down:
-            quotient = select(ops.logical_and(rest != zero, quotient < zero), quotient + one, quotient)
+            quotient = select(
+                ops.logical_and(rest != zero, quotient < zero), quotient + one, quotient
+            )
         quotient = select(is_minus_one, -a, quotient)
         low_bits = like(2**32 - 1, a)
         over_zero = select(ops.bitwise_and(a, low_bits) == a, low_bits, minus_one)
@@ -140,8 +148,8 @@ def _rounding(function: Callable[[Tensor], Tensor]) -> Op:
 
 
 OPS = {
-    "copy": Op(_copy, tuple(ITEM_BYTES), _flat),
-    "where": Op(_where, ("bool", *_NUMBERS), _flat),
+    "copy": Op(_copy, tuple(ITEM_BYTES), flat_inputs),
+    "where": Op(_where, ("bool", *_NUMBERS), flat_inputs),
     "neg": _map(ops.neg, _NUMBERS),
     "abs": _map(ops.abs, REALS),
     "sign": _map(lambda x: ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype), REALS),

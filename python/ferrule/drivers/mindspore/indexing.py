@@ -7,15 +7,9 @@ from mindspore import ops
 
 from ferrule.drivers import ITEM_BYTES, Call, Flag, Op, View
 
-from .tensors import REALS, Tensor, constant, holds_anywhere, positions, select
+from .tensors import REALS, Tensor, constant, flat, holds_anywhere, positions, select
 
 _DTYPES = tuple(name for name in ITEM_BYTES if name != "bfloat16")
-
-
-def _flat(view: Any, sizes: tuple[int, ...]) -> Any:
-    if not isinstance(view, View):
-        return view
-    return view.expanded(sizes)._replace(shape=(math.prod(sizes),))
 
 
 def _arrange_gather(call: Call) -> Call:
@@ -27,7 +21,7 @@ def _arrange_gather(call: Call) -> Call:
         for dim, (size, stride) in enumerate(zip(table.sizes, table.strides, strict=True))
     )
     table = table._replace(sizes=sizes, shape=(math.prod(sizes),))
-    return call._replace(inputs=(table, *(_flat(index, call.output.sizes) for index in indices)))
+    return call._replace(inputs=(table, *(flat(index, call.output.sizes) for index in indices)))
 
 
 def _arrange_scatter(call: Call) -> Call:
@@ -37,15 +31,15 @@ def _arrange_scatter(call: Call) -> Call:
         for dim, size in enumerate(view.sizes if isinstance(view, View) else ()):
             if size != 1:
                 sizes[dim] = size
-    inputs = tuple(_flat(view, tuple(sizes)) for view in call.inputs)
-    return call._replace(inputs=inputs, outputs=(_flat(table, table.sizes),))
+    inputs = tuple(flat(view, tuple(sizes)) for view in call.inputs)
+    return call._replace(inputs=inputs, outputs=(flat(table, table.sizes),))
 
 
 def _places(call: Call, table: Any, indices: tuple[Tensor, ...]) -> Tensor:
     """Where in the row-major `table` each element's indices lead."""
     first = call.inputs[1]
     assert isinstance(first, View)
-    places, step = None, 1
+    places = None
     steps = [math.prod(table.sizes[dim + 1 :]) for dim in range(len(table.sizes))]
     for dim, index in zip(call.dims, indices, strict=True):
         size = table.sizes[dim]

@@ -33,7 +33,9 @@ def _max_pool(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
     x = x.reshape(*x.shape[:2], *sizes)
     # MindSpore pads both ends alike, so the image grows if the last window reaches further.
     for dim in range(-len(window.size), 0):
-        reach = (places[dim] - 1) * window.stride[dim] + (window.size[dim] - 1) * window.dilation[dim]
+        reach = (places[dim] - 1) * window.stride[dim] + (window.size[dim] - 1) * window.dilation[
+            dim
+        ]
         if (missing := reach + 1 - 2 * window.padding_before[dim] - sizes[dim]) > 0:
             shape = list(x.shape)
             shape[dim] = missing

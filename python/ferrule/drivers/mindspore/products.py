@@ -4,41 +4,32 @@ from typing import Any
 
 from mindspore import ops
 
-from ferrule.drivers import Call, Op, View, Window, in_rows
+from ferrule.drivers import Call, Op
 
-from .tensors import FLOATS, REALS, Tensor, cast, constant, like
+from .tensors import REALS, Tensor, like
 
-_SWAPPED = (0, 2, 1)
-
-
-def _is_transposed(view: Any) -> bool:
-    return bool(view.strides[2] != 1)
+# By whether each factor is transposed.
+_PRODUCTS = {(a, b): ops.BatchMatMul(a, b) for a in (False, True) for b in (False, True)}
 
 
-def _arrange_gemm(call: Call) -> Call:
-    """Reads each factor as it lies in memory, which needs no copy."""
-
-    def as_stored(view: Any) -> Any:
-        if not isinstance(view, View) or not _is_transposed(view):
-            return view
-        sizes, strides = (tuple(of[dim] for dim in _SWAPPED) for of in (view.sizes, view.strides))
-        return view._replace(sizes=sizes, strides=strides, shape=sizes)
-
-    flags = tuple(map(_is_transposed, call.inputs[:2]))
-    return call._replace(inputs=(*map(as_stored, call.inputs), *flags))
+def _as_stored(call: Call) -> Call:
+    """Reads each factor as it lies in memory, without a copy, and passes the operator for that."""
+    inputs: list[Any] = list(call.inputs)
+    are_transposed = tuple(factor.strides[2] != 1 for factor in inputs[:2])
+    for i, factor in enumerate(inputs[:2]):
+        if are_transposed[i]:
+            sizes, strides = ((of[0], of[2], of[1]) for of in (factor.sizes, factor.strides))
+            inputs[i] = factor._replace(sizes=sizes, strides=strides, shape=sizes)
+    return call._replace(inputs=(_PRODUCTS[are_transposed[0], are_transposed[1]], *inputs))
 
 
 def _gemm(
-    call: Call, a: Tensor, b: Tensor, alpha: float, beta: float, flips_a: bool, flips_b: bool, c: Tensor
+    call: Call, multiply: Any, a: Tensor, b: Tensor, alpha: float, beta: float, c: Tensor
 ) -> Tensor:
-    y = _PRODUCTS[flips_a, flips_b](a, b)
+    y = multiply(a, b)
     if alpha != 1:
         y = y * like(alpha, y)
     return y if beta == 0 else y + (c if beta == 1 else c * like(beta, c))
 
 
-_PRODUCTS = {(a, b): ops.BatchMatMul(a, b) for a in (False, True) for b in (False, True)}
-
-OPS = {
-    "gemm": Op(_gemm, REALS, _arrange_gemm),
-}
+OPS = {"gemm": Op(_gemm, REALS, _as_stored)}

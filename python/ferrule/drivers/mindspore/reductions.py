@@ -8,9 +8,11 @@ from mindspore import ops
 
 from ferrule.drivers import Call, Flag, Op, in_rows
 
-from .tensors import BITS, FLOATS, INTEGERS, REALS, Tensor, cast, constant, like, positions, select
+from .tensors import BITS, INTEGERS, REALS, Tensor, cast, constant, like, positions, select
 
-_any = ops.ReduceAny()
+_RUN_LENGTH = 64
+
+_any, _add_up, _running_sum = ops.ReduceAny(), ops.ReduceSum(), ops.CumSum()
 _layer_norm_of_rows = ops.LayerNorm(1, 1)
 
 
@@ -22,8 +24,15 @@ def _total(reduce: Callable[[Tensor, int], Tensor], of_nothing: int) -> Op:
 
 
 def _sum(x: Tensor, axis: int) -> Tensor:
-    """MindSpore's sum of integers goes through float64, but its running sum does not."""
-    return ops.ReduceSum()(x, axis) if x.dtype in BITS else ops.CumSum()(x, axis)[:, -1]
+    # MindSpore's sum of integers goes through float64, but its running sum does not.
+    if x.dtype not in BITS:
+        return _running_sum(x, axis)[:, -1]
+    # It adds floats one by one, which would lose too much of a long row.
+    while x.shape[1] > _RUN_LENGTH:
+        if missing := -x.shape[1] % _RUN_LENGTH:
+            x = ops.concat([x, ops.zeros((x.shape[0], missing), x.dtype)], 1)
+        x = _add_up(x.reshape(x.shape[0], -1, _RUN_LENGTH), 2)
+    return _add_up(x, axis)
 
 
 def _extreme(reduce: Callable[[Tensor, int], Tensor]) -> Op:
@@ -79,7 +88,7 @@ OPS = {
     "prod": _total(ops.ReduceProd(), 1),
     "amax": _extreme(ops.ReduceMax()),
     "amin": _extreme(ops.ReduceMin()),
-    "cumsum": _along_rows(ops.CumSum(), REALS),
+    "cumsum": _along_rows(_running_sum, REALS),
     "cumprod": _along_rows(ops.CumProd(), REALS),
     "sort": Op(_sort, REALS, in_rows),
     "softmax": _along_rows(_softmax, ("float32",)),

@@ -4,17 +4,15 @@ MindSpore's own generators would give other numbers than CUDA does for a seed. W
 held in int64, and each step on floats is rounded as it is there."""
 
 import math
-import struct
-from collections.abc import Callable
 from typing import Any
 
 import mindspore as ms
 from mindspore import ops
 
-from ferrule.drivers import Call, Distribution, Op, Sampling, View
+from ferrule.drivers import Call, Distribution, Op, Sampling
 
 from .elementwise import convert, floor_divide
-from .tensors import Tensor, cast, constant, holds_anywhere, positions, select
+from .tensors import Tensor, cast, constant, flat_inputs, holds_anywhere, positions, select
 
 _WORD = 0xFFFFFFFF
 _EPSILON = 2.0**-23
@@ -90,7 +88,7 @@ def _unit(words: Tensor) -> Tensor:
 
 
 def _fma(a: Tensor, b: float, c: float) -> Tensor:
-    """The product is exact in float64."""
+    """The product is exact in float64. Rounding the sum twice changes about one result in 2^29."""
     factor, term = (constant(_rounded(value), "float64") for value in (b, c))
     return cast(cast(a, "float64") * factor + term, "float32")
 
@@ -221,13 +219,4 @@ def _sample(call: Call, x: Tensor, mask: Tensor) -> Any:
     return drawn if isinstance(drawn, tuple) else convert(drawn, call.dtype)
 
 
-def _flat(call: Call) -> Call:
-    sizes = call.output.sizes
-    inputs = (
-        x.expanded(sizes)._replace(shape=(math.prod(sizes),)) if isinstance(x, View) else x
-        for x in call.inputs
-    )
-    return call._replace(inputs=tuple(inputs))
-
-
-OPS = {"sample": Op(_sample, tuple(_NATURAL_RANGES), _flat)}
+OPS = {"sample": Op(_sample, tuple(_NATURAL_RANGES), flat_inputs)}

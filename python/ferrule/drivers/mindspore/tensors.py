@@ -1,6 +1,7 @@
 """MindSpore's tensors, to and from host memory. NumPy only holds and lays out their bytes."""
 
 import contextlib
+import math
 import os
 from typing import Any, TypeAlias
 
@@ -8,7 +9,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import ops
 
-from ferrule.drivers import ITEM_BYTES, View
+from ferrule.drivers import ITEM_BYTES, Call, View
 
 Tensor: TypeAlias = Any
 
@@ -63,6 +64,18 @@ def write(view: View, tensor: Tensor) -> None:
     _elements(view)[...] = values.reshape(view.sizes if values.size > 1 else ())
 
 
+def flat(operand: Any, sizes: tuple[int, ...]) -> Any:
+    """A view, broadcast and then in one dimension, since MindSpore's kernels take few."""
+    if not isinstance(operand, View):
+        return operand
+    whole = operand if operand.sizes == sizes else operand.expanded(sizes)
+    return whole._replace(shape=(math.prod(sizes),))
+
+
+def flat_inputs(call: Call) -> Call:
+    return call._replace(inputs=tuple(flat(x, call.output.sizes) for x in call.inputs))
+
+
 def constant(value: Any, dtype: str) -> Tensor:
     """A Python number as a tensor of one element. A tensor stays as it is."""
     if isinstance(value, ms.Tensor):
@@ -84,4 +97,4 @@ def positions(count: int) -> Tensor:
 
 
 def holds_anywhere(condition: Tensor) -> bool:
-    return bool(ops.ReduceAny()(condition.reshape(-1), 0).asnumpy())
+    return bool(condition.any().asnumpy())
