@@ -82,9 +82,10 @@ def surface():
     for module in (ferrule, ferrule.cuda, ferrule.drivers, ferrule.patches):
         for name in module.__all__:
             for line in describe(f"{module.__name__}.{name}", getattr(module, name)):
-                # The manual leaves the members of ferrule.cuda's classes to PyTorch's.
+                # The manual leaves these modules' classes to PyTorch's, and to docstrings.
+                is_whole = module in (ferrule.cuda, ferrule.drivers)
                 last = re.search(r"(\w+)(\(|$)", line)[1]
-                lines[line] = is_shown(name) and (module is ferrule.cuda or is_shown(last))
+                lines[line] = is_shown(name) and (is_whole or is_shown(last))
     flags = {"--" + option.name.replace("_", "-"): option for option in options.OPTIONS}
     for flag, option in flags.items():
         lines[f"option {option.name} {option.variable}"] = is_shown(flag)
