@@ -39,8 +39,9 @@ PYTEST = OMP_NUM_THREADS=1 FERRULE_CUDA_PYTHON=$(abspath $(CUDA_VENV))/bin/pytho
 # The slowest files are not repeated on PyTorch's CUDA build.
 CUDA_BUILD_TESTS ?= tests/cuda tests/dry tests/torch \
   tests/docs/test_examples.py::test_example_of_a_dry_run \
-  $(foreach name,compile corruption debugging distributed frameworks interrupts npu op_layer \
-    opinfo other_drivers races random_published report sharing views_in_c,\
+  $(foreach name,compile corruption debugging distributed examples faults frameworks interrupts \
+    npu numerics op_layer opinfo other_drivers races random_published report sharing steps \
+    substitutes views_in_c,\
   --ignore tests/torch/test_$(name).py)
 # Which tests test-python and test-cuda-build run, as for pytest's -m.
 MARKED ?= not slow
@@ -57,7 +58,7 @@ SMOKE_TESTS ?= $(foreach name,releases compat cases cuda_support graphs memory n
   tests/dry/test_dry_run.py::test_$(name))
 
 .PHONY: demo test test-all test-c test-c-slow test-python test-paddle test-cuda-build test-versions \
-  $(TORCH_RELEASES:%=test-torch-%) soak bench gpu-check lint clean
+  test-mindspore $(TORCH_RELEASES:%=test-torch-%) soak bench gpu-check lint clean
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/has-demo $(VENV)/has-ferrule
@@ -68,9 +69,8 @@ test: $(VENV)/has-tools
 	$(MAKE) test-c test-python test-paddle test-cuda-build
 
 test-all: $(VENV)/has-tools
-	$(MAKE) -j2 $(VENV)/has-test $(CUDA_VENV)/has-cuda
-	$(MAKE) test-c-slow test-python test-cuda-build MARKED=slow
-	$(MAKE) test-mindspore
+	$(MAKE) -j2 $(VENV)/has-test $(CUDA_VENV)/has-cuda $(MINDSPORE_VENV)/has-mindspore
+	$(MAKE) test-c-slow test-python test-cuda-build test-mindspore MARKED=slow
 
 # NVIDIA's headers come with PyTorch's CUDA build.
 test-c test-c-slow: export FERRULE_CUDA_PYTHON = $(abspath $(CUDA_VENV))/bin/python
@@ -99,7 +99,6 @@ test-cuda-build: $(VENV)/has-tools $(CUDA_VENV)/has-cuda $(CUDA_VENV)/has-ferrul
 	$(call PYTEST,$(CUDA_VENV)) -m '$(MARKED)' $(CUDA_BUILD_TESTS)
 
 # Its PyTorch is that of .venv, so both use one compiled adapter.
-.PHONY: test-mindspore
 test-mindspore: $(VENV)/has-tools $(MINDSPORE_VENV)/has-mindspore $(MINDSPORE_VENV)/has-ferrule
 	$(call PYTEST,$(MINDSPORE_VENV)) tests/python_drivers/test_mindspore*.py
 

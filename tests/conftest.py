@@ -20,6 +20,7 @@ SLOW = [
     # They import a training library, or fetch a model.
     "dry/test_dry_run.py::test_trainer_fine_tunes",
     "dry/test_files.py::test_trackers",
+    "smi/test_nvml.py::test_pytorch_and_lightning",
     "torch/test_examples.py::test_distilgpt2",
     "torch/test_frameworks.py",
     # They compile many kernels.
@@ -29,22 +30,32 @@ SLOW = [
     "dry/test_prediction.py::test_counting_steps_breaks_no_graph",
     "torch/test_compile.py::test_attention_and_reductions",
     "torch/test_compile.py::test_a_warm_cache",
+    "torch/test_compile.py::test_training_gives_eagers_results",
     "torch/test_op_layer.py::test_gpt2_trains_on_opencl",
+    "torch/test_op_layer.py::test_ne_and_expand[opencl",
     "torch/test_op_layer.py::test_the_defaults_of_an_opencl_gpu",
     "torch/test_report.py::test_a_report_leaves_compiled_graphs_whole",
     # They start PyTorch several times over.
+    "package/test_adapter_build.py::test_doctor_says",
     "dry/test_dry_run.py::test_a_dry_run_takes_the_branches",
     "dry/test_dry_run.py::test_torchruns_ranks",
     "dry/test_prediction.py::test_each_ranks_step",
     "torch/test_debugging.py::test_diff_finds",
+    "torch/test_distributed.py::test_a_dead_rank",
     "torch/test_distributed.py::test_collectives[opaque",
     "torch/test_distributed.py::test_ranks_end_cleanly*[opaque",
     "torch/test_distributed.py::test_ddp_between_two_machines",
     "torch/test_examples.py::test_the_demo_learns*[npu",
+    "torch/test_npu.py::test_a_vendor",
+    "torch/test_npu.py::test_names_that_are_taken",
+    "torch/test_numerics.py::test_numerics[pytorch",
     "torch/test_races.py::test_the_tests_of_graphs_and_streams",
     "torch/test_report.py::test_a_page_says_if_its_run_did_not_end",
     "torch/test_report.py::test_each_process_has_its_own_page",
+    "torch/test_report.py::test_a_step_that_runs_out",
+    "torch/test_steps.py::test_auto_waits",
     "torch/test_steps.py::test_ranks_stop_together",
+    "torch/test_steps.py::test_steps_that_are_always_skipped",
 ]
 # tests/torch runs on PyTorch's CPU build. Repeating it on the CUDA build is slow, but for these.
 QUICK_ON_BOTH_BUILDS = [

@@ -110,10 +110,12 @@ static fault take_at(size_t index) {
 
 static fe_status arm(const char *text, int device_count, bool is_by_call) {
   FE_MUTEX_HOLD(&lock);
-  const size_t first = armed.count;
-  fe_status status = parse_faults(text, armed.count, device_count, NULL);
-  if (status == FE_OK) status = parse_faults(text, armed.count, device_count, &armed);
-  for (size_t i = first; i < armed.count; i++) armed.faults[i].is_by_call = is_by_call;
+  fault_list given = {0};
+  FE_TRY(parse_faults(text, armed.count, device_count, &given));
+  for (size_t i = 0; i < given.count && armed.count < MAX_FAULTS; i++) {
+    given.faults[i].is_by_call = is_by_call;
+    armed.faults[armed.count++] = given.faults[i];
+  }
   const int open_count = fe_open_device_count();
   for (size_t i = armed.count; i-- > 0;) {
     if (armed.faults[i].nth || armed.faults[i].device + 1 > (uint64_t)open_count) continue;
@@ -123,7 +125,7 @@ static fe_status arm(const char *text, int device_count, bool is_by_call) {
     }
   }
   was_announced = false;
-  return status;
+  return FE_OK;
 }
 
 fe_status fe_inject(const char *faults) {

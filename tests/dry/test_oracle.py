@@ -19,7 +19,7 @@ pytestmark = [
 
 FOLDER = ROOT / "tests/torch/opinfo"
 # Capabilities 9.0, 7.5, 8.0 and 8.9. Each has its own sample, and all have what depends on a card.
-SAMPLES = {"h100": "12/0", "t4": "60/1", "a100-80gb": "60/2", "l4": "60/3"}
+SAMPLES = {"h100": "24/0", "t4": "60/1", "a100-80gb": "60/2", "l4": "60/3"}
 BY_CARD = "*scaled_dot_product_attention,torch._scaled_mm,nn.functional.conv2d,nn.GRU,sum"
 MEMORY = ("peak", "allocations")
 # Entries, the aspects in which they may differ, and why.

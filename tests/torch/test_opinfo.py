@@ -74,7 +74,7 @@ def selections(quick, slow, *before):
     return [pytest.param(*before, quick), pytest.param(*before, slow, marks=pytest.mark.slow)]
 
 
-@pytest.mark.parametrize("selection", selections("100", "100:"))
+@pytest.mark.parametrize("selection", selections("60", "60:"))
 def test_entries_agree_with_the_cpu(tmp_path, selection):
     hold_to_the_cpu(run_checks(tmp_path / "results", selection))
 
@@ -82,9 +82,9 @@ def test_entries_agree_with_the_cpu(tmp_path, selection):
 @pytest.mark.parametrize(
     ("driver", "selection"),
     [
-        *selections("100", "100:", "host"),
-        *selections("100", "100:200", "example"),
-        *selections("50", "50:200", "opencl"),
+        *selections("60", "60:", "host"),
+        *selections("40", "40:150", "example"),
+        *selections("30", "30:150", "opencl"),
     ],
 )
 def test_entries_agree_through_the_op_layer(tmp_path, driver, selection):

@@ -11,7 +11,6 @@ from cuda_doubles import HAS_CUDA_BUILD
 from support import ferrule_command, run_under_ferrule
 
 LARGE_CALLS = Path(__file__).parent / "opinfo" / "large_calls.py"
-OTHER_CARDS = [pytest.param(card, marks=pytest.mark.slow) for card in ("t4", "a100-80gb", "l4")]
 
 
 def large_calls(*flags):
@@ -20,7 +19,7 @@ def large_calls(*flags):
 
 
 @pytest.mark.skipif(not HAS_CUDA_BUILD, reason="needs PyTorch's CUDA build")
-@pytest.mark.parametrize("card", ["h100", *OTHER_CARDS])
+@pytest.mark.parametrize("card", ["h100", "t4", "a100-80gb", "l4"])
 def test_large_calls_allocate_and_wait_as_pytorchs_cuda_code_does(card):
     cudas, ours = large_calls("--dry", "--gpu", card), large_calls("--gpu", card)
     assert len(cudas) > 200

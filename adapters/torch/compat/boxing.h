@@ -25,7 +25,7 @@ void give_results(torch::jit::Stack &stack, size_t count, Result &&result) {
 template <typename... Results>
 void give_results(torch::jit::Stack &stack, size_t count, std::tuple<Results...> &&results) {
   [&]<size_t... kPositions>(std::index_sequence<kPositions...>) {
-    c10::IValue values[] = {c10::IValue(std::get<kPositions>(std::move(results)))...};
+    c10::IValue values[] = {c10::IValue(std::forward<Results>(std::get<kPositions>(results)))...};
     replace_arguments(stack, count, values, sizeof...(Results));
   }(std::index_sequence_for<Results...>());
 }

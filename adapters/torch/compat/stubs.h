@@ -24,7 +24,7 @@ inline void *find_cpu_kernel(const std::type_info &stub) {
   TORCH_CHECK(false, "this PyTorch exports no CPU kernel for ", c10::demangle(stub.name()));
 }
 
-template <auto &kStub, typename = typename std::remove_reference_t<decltype(kStub)>::FnPtr>
+template <auto &kStub, typename = std::remove_reference_t<decltype(kStub)>::FnPtr>
 struct CpuStub;
 
 // Test: host_calls_alone_take_diverted_stubs.
@@ -33,12 +33,14 @@ struct CpuStub<kStub, void (*)(Parameters...)> {
   // Within host calls, `kTry` comes first, and returns whether it has done the work.
   template <bool (*kTry)(Parameters...)>
   static void divert() {
+    // NOLINTBEGIN(readability-redundant-parentheses): Clang adds them to a reference parameter.
     using Stub = std::remove_reference_t<decltype(kStub)>;
     static_assert(sizeof kStub == sizeof(at::native::DispatchStubImpl));
     original = reinterpret_cast<decltype(original)>(
         find_cpu_kernel(typeid(at::native::DispatchStub<typename Stub::FnPtr, Stub>)));
     reinterpret_cast<at::native::DispatchStubImpl &>(kStub).cpu_dispatch_ptr =
         reinterpret_cast<void *>(&choose<kTry>);
+    // NOLINTEND(readability-redundant-parentheses)
   }
 
   static inline void (*original)(Parameters...) = nullptr;

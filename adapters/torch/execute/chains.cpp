@@ -155,6 +155,7 @@ class Chain {
         check(fe_memory_prepare_write(address, size_bytes, size_bytes));
     }
     std::vector<int64_t> ends;  // Of each position's elements, were they all in one row.
+    ends.reserve(links_.size());
     for (const std::vector<Link> &links : links_)
       ends.push_back((ends.empty() ? 0 : ends.back()) + count_of(links));
     host_ops::share_out(ends.back(), kPieceElements, [&](int64_t first, int64_t end) {

@@ -118,11 +118,12 @@ class AttentionRules {
   }
 
   bool fits_grid() const {
+    if (!compat::kSplitsLargeGrids) return true;
     constexpr int64_t kMostBlocks = 65535;
     const auto fits = [&](int64_t dim) {
       return call_.query.sym_size(dim).maybe_as_int().value_or(0) <= kMostBlocks;
     };
-    return need(!compat::kSplitsLargeGrids || call_.query.is_nested() || (fits(0) && fits(1)),
+    return need(call_.query.is_nested() || (fits(0) && fits(1)),
                 "Flash attention does not support batch size or num_heads greater than ",
                 kMostBlocks);
   }

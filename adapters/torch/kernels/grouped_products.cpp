@@ -59,10 +59,10 @@ Tensor multiply(Factor left, Factor right, const OptionalTensor &offsets, at::Sc
           .zero_();
   const int major = fe_device_properties(device_at(running_index()))->capability_major;
   const bool asserts = (major == 9 || major == 10) && dtype == at::kBFloat16 && is_given(offsets);
-  const int64_t count = (is_given(offsets) ? *offsets : left.values).size(0);
+  const Tensor ends = offsets.value_or(Tensor());
+  const int64_t count = (ends.defined() ? ends : left.values).size(0);
   for (int64_t number = 0, end = 0; number < count; number++) {
-    const int64_t begin =
-        std::exchange(end, is_given(offsets) ? (*offsets)[number].item<int>() : 0);
+    const int64_t begin = std::exchange(end, ends.defined() ? ends[number].item<int>() : 0);
     if (asserts) check_group(left, right, begin, end, number == count - 1);
     const Tensor place =
         result.dim() == 3 ? result[number] : result.slice(left.values.dim() == 3, begin, end);

@@ -65,7 +65,7 @@ class Call {
   bool is_wide() const { return weight_.size(-1) > 3; }
 
   Tensor forward(const Tensor &bias) const {
-    const Tensor output = input_.new_empty(sizes);
+    Tensor output = input_.new_empty(sizes);
     if (kind == Kind::kDepthwise) {
       by_channels(FE_OP_CONVOLUTION, {{input_, 1}, {weight_, 0}, {bias, 0}, {output, 1}});
       return output;

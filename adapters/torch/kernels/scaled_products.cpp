@@ -52,7 +52,7 @@ Tensor scaled(const Tensor &factor, Tensor scale) {
 // cuBLASLt saturates a result in float8.
 Tensor finished(const Tensor &product, const OptionalTensor &bias, at::ScalarType dtype,
                 const OptionalTensor &scale = {}) {
-  if (is_given(bias)) product.add_(bias->flatten());
+  if (is_given(bias)) product.add_(bias.value().flatten());
   if (!c10::isFloat8Type(dtype)) return product.to(dtype);
   if (is_given(scale) && compat::kScalesFloat8Results) product.mul_(scale->reshape({}));
   const double largest = dtype == at::kFloat8_e5m2 ? 57344 : 448;

@@ -101,7 +101,7 @@ bool goes_to_cutlass(const Scaled &it) {
 template <typename Error>
 void check_operands(const Scaled &it) {
   const auto require = [](bool holds, const auto &...words) {
-    if (!holds) throw Error({__func__, __FILE__, __LINE__}, c10::str(words...));
+    if (!holds) throw Error({"check_operands", __FILE__, __LINE__}, c10::str(words...));
   };
   const Tensor &left = it.left, &right = it.right, &bias = it.bias;
   require(!bias.defined() || bias.numel() == right.size(1), "Bias must be size ", right.size(1),

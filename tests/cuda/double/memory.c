@@ -278,7 +278,8 @@ CUresult cuMemExportToShareableHandle(void *out_file, CUmemGenericAllocationHand
   const int file = *(int *)out_file = open(path, O_RDWR | O_CLOEXEC);
   const off_t position = it->offset_bytes | (off_t)(it->size_bytes / GRANULE_BYTES)
                                                 << GRANULES_SHIFT;
-  return lseek(file, position, SEEK_SET) < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+  return file < 0 || lseek(file, position, SEEK_SET) < 0 ? CUDA_ERROR_OPERATING_SYSTEM
+                                                         : CUDA_SUCCESS;
 }
 
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out_handle, void *file,
