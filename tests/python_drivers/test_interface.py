@@ -15,9 +15,11 @@ from support import ROOT, clean_environment, execute, ferrule_command, run_under
 EXAMPLE = ROOT / "examples/numpy_driver.py"
 # Enough to keep a stream busy without PyTorch, which is slow to import.
 PRELUDE = """
-import atexit, ctypes, gc, os, threading, time
+import atexit, ctypes, gc, os, signal, threading, time
 import ferrule
 from ferrule import _core, cuda
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 
 def queue_fills(count):
     address = cuda.caching_allocator_alloc(8)
