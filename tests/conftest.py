@@ -19,13 +19,14 @@ SLOW = [
     "package/test_distribution.py",
     # They import a training library, or fetch a model.
     "dry/test_dry_run.py::test_trainer_fine_tunes",
-    "dry/test_files.py::test_trackers",
+    "dry/test_files.py",
     "smi/test_nvml.py::test_pytorch_and_lightning",
     "torch/test_examples.py::test_distilgpt2",
     "torch/test_frameworks.py",
     # They compile many kernels.
     "conform/test_suite.py::test_oclgrind",
     "cuda/test_driver.py::test_nvrtc_compiles_the_kernels",
+    "dry/test_dry_run.py::test_compiled_code",
     "dry/test_launch_times.py",
     "dry/test_prediction.py::test_counting_steps_breaks_no_graph",
     "torch/test_compile.py::test_attention_and_reductions",
@@ -37,9 +38,11 @@ SLOW = [
     "torch/test_report.py::test_a_report_leaves_compiled_graphs_whole",
     # They start PyTorch several times over.
     "package/test_adapter_build.py::test_doctor_says",
+    "dry/test_calibrate.py::test_it_recovers",
     "dry/test_dry_run.py::test_a_dry_run_takes_the_branches",
     "dry/test_dry_run.py::test_torchruns_ranks",
     "dry/test_prediction.py::test_each_ranks_step",
+    "dry/test_prediction.py::test_fit_judges",
     "torch/test_debugging.py::test_diff_finds",
     "torch/test_distributed.py::test_a_dead_rank",
     "torch/test_distributed.py::test_collectives[opaque",
@@ -59,12 +62,12 @@ SLOW = [
 ]
 # tests/torch runs on PyTorch's CPU build. Repeating it on the CUDA build is slow, but for these.
 QUICK_ON_BOTH_BUILDS = [
-    f"torch/test_{name}.py"
-    for name in ("compat", "cuda_support", "graphs", "memory", "other_libraries", "releases")
-] + [
     "torch/test_adapter_compat.py",
     "torch/test_bitsandbytes.py",
-    "torch/test_plans.py",
+    "torch/test_compat.py",
+    "torch/test_cuda_support.py",
+    "torch/test_other_libraries.py",
+    "torch/test_plans.py::test_rules_follow",
     "torch/test_triton",
 ]
 # A worker takes a file at a time, so the longest go first, or one worker would end alone.
