@@ -178,7 +178,8 @@ Gradients backward(const Tensor &grad, const Tensor &input, const Tensor &weight
                                   : std::get<0>(by_pytorch({true, false, false}));
   }
   if (wanted[1]) weight_grad = call.weight_gradient(grad);
-  if (wanted[2]) bias_grad = grad.dim() == 3 ? grad.sum({0, 2}) : grad.sum({0, 2, 3});
+  if (wanted[2])
+    bias_grad = grad.dim() == 3 ? grad.sum(at::IntArrayRef{0, 2}) : grad.sum({0, 2, 3});
   return {std::move(input_grad), std::move(weight_grad), std::move(bias_grad)};
 }
 
