@@ -35,7 +35,8 @@ SINCE = {
 NOT_IN_PYTORCHS_PYTHON = {
     *("_create_driver", "_download_to_tmp_and_move", "_from_config", "_take_model_step"),
     *("_ferrule_steps", "_npu_C", "_CUuuid", "_cuda_", "_nccl_", "_npu_", "_ptr"),
-    *("_ShardedGradScaler", "_autocast_gpu_dtype", "_combined_", "_multi_tensor_"),
+    *("_ShardedGradScaler", "_autocast_dtype", "_autocast_gpu_dtype"),
+    *("_combined_", "_multi_tensor_"),
 }
 
 

@@ -328,6 +328,9 @@ def shares_neighbours_under_one_handle():
     first, second = (each.untyped_storage()._share_cuda_() for each in kept)
     assert first[1] == second[1]
     assert second[3] - first[3] == kept[1].data_ptr() - kept[0].data_ptr()
+    # As a receiver would. Otherwise they are freed at exit, too late for a listener in Python.
+    for shared in (first, second):
+        torch.UntypedStorage._release_ipc_counter_cuda(*shared[4:6])
 
 
 cuda.init()
