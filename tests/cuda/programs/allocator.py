@@ -170,7 +170,8 @@ def switches_its_cache_off():
     reserved = cuda.memory_reserved()
     cuda.memory.caching_allocator_enable(False)
     try:
-        assert not torch._C._cuda_cudaCachingAllocator_is_enabled()
+        if is_enabled := getattr(torch._C, "_cuda_cudaCachingAllocator_is_enabled", None):
+            assert not is_enabled()  # PyTorch 2.10 cannot be asked.
         uncached = torch.arange(5 * MIB, dtype=torch.int32).cuda()
         del cached
     finally:
