@@ -1,12 +1,21 @@
 /* Finding a cycle in a heap's allocations. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "memory/compact/repeat.h"
 
-/* A journal grows to 40 MiB, which holds three steps of a large mixture of experts. */
-#define LEAST_ENTRY_BITS 10
-#define MOST_ENTRY_BITS 20
+/* A journal grows to 32 MiB, which holds three steps of a large mixture of experts. */
+#define LEAST_ENTRIES 1024
+#define MOST_ENTRIES (1 << 20)
 #define LEAST_STREAK 8
+/* An index of every state would miss the processor's caches at each allocation. So one state in so
+ * many is a landmark, kept for good, by which a long cycle is known. The rest are soon forgotten.
+ */
+#define LANDMARK_PARTS 64
+#define SLOT_BITS 15
+#define SLOT_COUNT (1 << SLOT_BITS)
+#define MOST_RECENT_STATES (SLOT_COUNT / 8)
+#define MOST_LANDMARKS (SLOT_COUNT * 3 / 4)
 
 /* An allocation. Its position in the journal is its time. */
 typedef struct entry {
@@ -16,6 +25,11 @@ typedef struct entry {
   uint32_t layout;   /* Likewise. */
   uint32_t freed_at; /* The time of the next allocation after its free; 0 until then. */
 } entry;
+
+typedef struct state_index {
+  uint32_t count;
+  uint32_t slots[SLOT_COUNT]; /* One more than the time at which a state was first seen, or 0. */
+} state_index;
 
 struct fe_journal {
   uint32_t now;
@@ -27,9 +41,9 @@ struct fe_journal {
   size_t live_bytes, peak_bytes;
   uint64_t sizes;  /* A digest of the live blocks' sizes. */
   uint32_t layout; /* And of their addresses. */
-  int entry_bits;  /* There is room for two to this power. */
+  uint32_t capacity;
   entry *entries;
-  uint32_t *index; /* Twice as long, by state: one more than the time it was first seen, or 0. */
+  state_index landmarks, recent;
 };
 
 static uint64_t mix(uint64_t value) {
@@ -44,29 +58,31 @@ static uint64_t state_before(const fe_journal *journal, size_t size_bytes) {
 
 static uint32_t digest_of(fe_addr address) { return (uint32_t)(mix(address) >> 32); }
 
-static uint32_t *index_slot(const fe_journal *journal, uint64_t state) {
-  size_t at = state >> (63 - journal->entry_bits);
-  while (journal->index[at] && journal->entries[journal->index[at] - 1].state != state) {
-    at = (at + 1) % ((size_t)2 << journal->entry_bits);
+/* The earliest time that the journal recalls for this state, which may be now. */
+static uint32_t first_seen(fe_journal *journal, uint64_t state) {
+  state_index *known = (state >> 32) % LANDMARK_PARTS ? &journal->recent : &journal->landmarks;
+  if (journal->recent.count == MOST_RECENT_STATES)
+    memset(&journal->recent, 0, sizeof journal->recent);
+  size_t at = state >> (64 - SLOT_BITS);
+  for (; known->slots[at]; at = (at + 1) % SLOT_COUNT) {
+    if (journal->entries[known->slots[at] - 1].state == state) return known->slots[at] - 1;
   }
-  return &journal->index[at];
+  known->slots[at] = journal->now + 1;
+  known->count++;
+  return journal->now;
 }
 
-static bool enlarge(fe_journal *journal, int entry_bits) {
-  entry *entries = realloc(journal->entries, sizeof *entries << entry_bits);
-  if (entries) journal->entries = entries;
-  uint32_t *index = entries ? calloc((size_t)2 << entry_bits, sizeof *index) : NULL;
-  if (!index) return false;
-  free(journal->index);
-  journal->index = index;
-  journal->entry_bits = entry_bits;
-  for (uint32_t time = journal->now; time--;) *index_slot(journal, entries[time].state) = time + 1;
+static bool enlarge(fe_journal *journal, uint32_t capacity) {
+  entry *entries = realloc(journal->entries, sizeof *entries * capacity);
+  if (!entries) return false;
+  journal->entries = entries;
+  journal->capacity = capacity;
   return true;
 }
 
 fe_journal *fe_journal_create(void) {
   fe_journal *journal = calloc(1, sizeof *journal);
-  if (!journal || enlarge(journal, LEAST_ENTRY_BITS)) return journal;
+  if (!journal || enlarge(journal, LEAST_ENTRIES)) return journal;
   fe_journal_destroy(journal);
   return NULL;
 }
@@ -74,7 +90,6 @@ fe_journal *fe_journal_create(void) {
 void fe_journal_destroy(fe_journal *journal) {
   if (!journal) return;
   free(journal->entries);
-  free(journal->index);
   free(journal);
 }
 
@@ -85,9 +100,7 @@ static void guess_period(fe_journal *journal, uint64_t state) {
     journal->streak++;
     return;
   }
-  uint32_t *slot = index_slot(journal, state);
-  if (!*slot) *slot = journal->now + 1;
-  journal->period = journal->now + 1 - *slot;
+  journal->period = journal->now - first_seen(journal, state);
   journal->streak = 0;
   journal->due = LEAST_STREAK + journal->period / 4;
 }
@@ -106,8 +119,8 @@ bool fe_journal_note_taken(fe_journal *journal, fe_span *span) {
     journal->peak_bytes = journal->live_bytes;
     journal->peak_at = journal->now;
   }
-  if (++journal->now >> journal->entry_bits == 0) return true;
-  return journal->entry_bits < MOST_ENTRY_BITS && enlarge(journal, journal->entry_bits + 1);
+  if (++journal->now == MOST_ENTRIES || journal->landmarks.count == MOST_LANDMARKS) return false;
+  return journal->now < journal->capacity || enlarge(journal, 2 * journal->capacity);
 }
 
 void fe_journal_note_freed(fe_journal *journal, const fe_span *span) {
