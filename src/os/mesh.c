@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/blocking.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "os/file.h"
@@ -103,9 +104,18 @@ static fe_status call_rank(fe_mesh *mesh, const char *name, int peer, int64_t de
   return time_out(mesh, peer);
 }
 
+/* How many are ready after at most one pause, or -1 with `errno`. */
+static int pause_for(struct pollfd *waits, size_t count) {
+  void *const token = fe_blocking_begin();
+  const int ready_count = poll(waits, count, PAUSE_MS), error = errno;
+  fe_blocking_end(token);
+  errno = error;
+  return ready_count;
+}
+
 static bool await_input(int link, int64_t deadline_ms) {
   while (now_ms() < deadline_ms) {
-    if (poll(&(struct pollfd){.fd = link, .events = POLLIN}, 1, PAUSE_MS) > 0) return true;
+    if (pause_for(&(struct pollfd){.fd = link, .events = POLLIN}, 1) > 0) return true;
   }
   return false;
 }
@@ -254,7 +264,7 @@ fe_status fe_mesh_move(fe_mesh *mesh, fe_parcel *parcels, size_t count) {
   int64_t moved_ms = now_ms();
   int dead = -1;
   for (const fe_parcel *first; (first = take_turns(mesh, parcels, count));) {
-    const int ready_count = poll(mesh->waits, lane_count(mesh), PAUSE_MS);
+    const int ready_count = pause_for(mesh->waits, lane_count(mesh));
     if (ready_count < 0 && errno != EINTR) return cannot_link(mesh);
     if (ready_count <= 0) {
       /* The poll since it was found dead has shown that it left nothing more to read. */

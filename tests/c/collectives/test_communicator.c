@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/blocking.h"
 #include "ferrule/communicator.h"
 #include "runtime/support.h"
 
@@ -106,6 +107,24 @@ DEFINE_TEST(no_wait_is_for_ever) {
   fe_communicator_destroy(communicator);
 }
 
+static _Atomic int block_count;
+
+static void *count_block(void) {
+  block_count++;
+  return NULL;
+}
+
+static void wait_for_a_missing_rank(void) {
+  fe_communicator *communicator;
+  require(fe_communicator_id_create(&id) == FE_OK);
+  fe_blocking_watch(count_block, NULL);
+  require(fe_communicator_create(&id, 0, 2, 50, &communicator) == FE_IO_ERROR && block_count);
+}
+
+DEFINE_TEST(a_driver_hears_of_a_wait_for_another_rank) {
+  assert_child_succeeds(wait_for_a_missing_rank);
+}
+
 DEFINE_TEST(bad_ranks_and_ids_are_refused) {
   fe_communicator *communicator;
   assert_ok(fe_communicator_id_create(&id));
@@ -123,6 +142,7 @@ int main(void) {
       TEST(both_ranks_learn_that_they_disagree),
       TEST(a_dead_rank_is_noticed_though_its_child_holds_its_links),
       TEST(no_wait_is_for_ever),
+      TEST(a_driver_hears_of_a_wait_for_another_rank),
       TEST(bad_ranks_and_ids_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
