@@ -183,6 +183,14 @@ void check_native_backward(Arguments arguments) {
               "there is a weight too");
 }
 
+// Only training on channels that come last leaves the input's gradient in that format.
+void lay_out_native_gradient(Arguments arguments, size_t result, Layout &layout) {
+  if (result) return;
+  const Tensor &input = arguments[1].toTensor();
+  const bool keeps_format = arguments[7].toBool() && has_channels_last(input);
+  layout.restride(keeps_format ? input.suggest_memory_format() : MemoryFormat::Contiguous);
+}
+
 void native_backward(Arguments arguments, Plan &plan) {
   const Tensor &grad = arguments[0].toTensor(), &input = arguments[1].toTensor();
   if (!input.numel()) return;
@@ -233,12 +241,19 @@ void forward_with_update(Arguments arguments, Plan &plan) {
   native_forward(arguments, plan);
 }
 
+bool goes_back_by_cudnn(Arguments arguments) {
+  return arguments[7].toBool() && goes_to_cudnn(arguments[1].toTensor(), arguments[2], arguments[2],
+                                                arguments.slice(3), true, arguments[8]);
+}
+
+void lay_out_gradient_with_update(Arguments arguments, size_t result, Layout &layout) {
+  (goes_back_by_cudnn(arguments) ? in_input_format<1> : lay_out_native_gradient)(arguments, result,
+                                                                                 layout);
+}
+
 void backward_with_update(Arguments arguments, Plan &plan) {
+  if (!goes_back_by_cudnn(arguments)) return native_backward(arguments, plan);
   const Tensor &input = arguments[1].toTensor();
-  if (!arguments[7].toBool() ||
-      !goes_to_cudnn(input, arguments[2], arguments[2], arguments.slice(3), true, arguments[8])) {
-    return native_backward(arguments, plan);
-  }
   const Tensor grad = contiguous(plan, arguments[0].toTensor(), input.suggest_memory_format());
   run_cudnn(plan, input);
 }
@@ -262,9 +277,12 @@ const RuleSet rules({
     {{"_batch_norm_with_update"},
      {.check = check_with_update, .lay_out = like_input, .allocate = forward_with_update}},
     {{"_batch_norm_no_update"}, {.lay_out = like_input}},
-    {{"batch_norm_backward"}, {.lay_out = in_input_format<1>, .allocate = backward_with_update}},
+    {{"batch_norm_backward"},
+     {.lay_out = lay_out_gradient_with_update, .allocate = backward_with_update}},
     {{"native_batch_norm_backward"},
-     {.check = check_native_backward, .lay_out = in_input_format<1>, .allocate = native_backward}},
+     {.check = check_native_backward,
+      .lay_out = lay_out_native_gradient,
+      .allocate = native_backward}},
     {{"batch_norm_stats"}, {.allocate = statistics_alone}},
 });
 

@@ -38,6 +38,13 @@ def calls_of(entry):
             yield from in_other_layouts(calls)
 
 
+def describe(call):
+    """Some entries choose their samples by value, so a dry run's sample 3 may be another call."""
+    leaves = tree_leaves(call)
+    tensors = [f"{each.dtype} {[*each.shape]}" for each in leaves if compare.is_tensor(each)]
+    return ", ".join([*tensors, *(str(each) for each in leaves if isinstance(each, int))])
+
+
 def evaluate(entry, args, kwargs):
     results = [each for each in tree_leaves(entry(*args, **kwargs)) if compare.is_tensor(each)]
     inputs = [x for x in tree_leaves((args, kwargs)) if compare.is_tensor(x) and x.requires_grad]
@@ -89,7 +96,7 @@ def main(selection, *ways):
     for entry in select(selection):
         for name, call in calls_of(entry):
             seen = [each for group in groups for each in in_new_thread(group, stream, entry, *call)]
-            print(json.dumps([entry.full_name, name, seen]), flush=True)
+            print(json.dumps([entry.full_name, f"{name}: {describe(call)}", seen]), flush=True)
         torch.cuda.empty_cache()
 
 
