@@ -45,8 +45,10 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     };
   }
 
+  // A lazy clone is copied as a kernel asks to write it, which is after its wait for the stream.
   void copy_data(void *dst, const void *src, size_t size_bytes) const override {
     check(fe_stream_copy(current_stream(-1), address_of(dst), address_of(src), size_bytes));
+    check(fe_stream_synchronize(current_stream(-1)));
   }
 
   bool initialized() override { return fe_is_started(); }
