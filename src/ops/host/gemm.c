@@ -1,16 +1,21 @@
 /* Matrix products. A BLAS does those that are large enough to use its threads well. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/status.h"
 #include "ops/host/blas.h"
+#include "ops/host/copy.h"
 #include "ops/host/ops.h"
 #include "ops/host/panel.h"
 #include "ops/host/product.h"
+#include "ops/host/thin.h"
 #include "ops/host/threads.h"
 #include "ops/layout.h"
 
 /* In multiplications. */
 #define LARGE_PRODUCT (1 << 22)
+/* In either size of a thin product's right factor. */
+#define LEAST_THIN_SIZE 64
 
 enum { A, B, ALPHA, BETA, C };
 
@@ -60,24 +65,35 @@ static fe_matrix matrix_of(const fe_tensor *tensor, fe_dtype worked, bool is_fli
                      tensor->strides[0]};
 }
 
-static fe_status multiply_here(const fe_job *job) {
-  const fe_dtype worked = fe_dtype_is_floating(job->dtype) ? job->dtype : FE_INT64;
+/* With `thin_a`, which stands for the left factor, nothing is copied. */
+static fe_status multiply_here(const fe_job *job, const fe_tensor *thin_a) {
+  const fe_dtype worked =
+      fe_dtype_is_floating(job->dtype) ? fe_dtype_widened(job->dtype) : FE_INT64;
   const fe_tensor *c = &job->operands[C];
   const fe_tensor factors[] = {fe_value_cast(&job->operands[ALPHA], worked),
                                fe_value_cast(&job->operands[BETA], worked)};
   /* The transposed product copies the other operand. */
-  const bool is_flipped = c->sizes[2] > 4 * c->sizes[1];
+  const bool is_flipped = !thin_a && c->sizes[2] > 4 * c->sizes[1];
   const fe_tensor *a = &job->operands[is_flipped ? B : A], *b = &job->operands[is_flipped ? A : B];
   fe_product product = {.count = c->sizes[0],
-                        .a = matrix_of(a, worked, is_flipped),
+                        .a = matrix_of(thin_a ? thin_a : a, worked, is_flipped),
                         .b = matrix_of(b, worked, is_flipped),
                         .c = matrix_of(c, worked, is_flipped),
-                        .factors = factors};
+                        .factors = factors,
+                        .is_thin = thin_a};
   product.rows = product.c.rows.sizes[0];
   product.columns = product.c.columns.sizes[0];
   product.depth = product.a.columns.sizes[0];
   product.packs_a = worked != job->dtype || product.a.columns.strides[0] > 64;
   return fe_product_run(&product);
+}
+
+static fe_status multiply_thin(const fe_job *job) {
+  fe_dense a;
+  FE_TRY(fe_dense_read(&job->operands[A], &job->operands[A], FE_FLOAT32, &a));
+  const fe_status status = multiply_here(job, &a.tensor);
+  free(a.scratch);
+  return status;
 }
 
 static void take_dots(fe_panel *panel) {
@@ -106,8 +122,44 @@ static fe_status multiply_vector(const fe_job *job) {
   return fe_panels_run(&reduction, job->dtype, FE_RECIPE_PLAIN, take_dots);
 }
 
+/* Replaces a factor with a float32 copy, laid out alike. */
+static fe_status widen(fe_tensor *factor, fe_dense *out_copy) {
+  const bool is_flipped = is_transposed(factor);
+  const fe_tensor distinct = fe_view_unexpanded(factor);
+  const fe_tensor rows = is_flipped ? fe_view_transposed(&distinct) : distinct;
+  FE_TRY(fe_dense_read(&rows, &rows, FE_FLOAT32, out_copy));
+  const fe_tensor copy = is_flipped ? fe_view_transposed(&out_copy->tensor) : out_copy->tensor;
+  *factor = fe_view_expanded(&copy, factor);
+  return FE_OK;
+}
+
+static fe_status multiply_widened(const fe_job *job) {
+  fe_job wide;
+  memcpy(&wide, job, fe_job_size(job));
+  wide.dtype = FE_FLOAT32;
+  const fe_tensor *c = &job->operands[C];
+  const bool reads_c = fe_value_real(&job->operands[BETA]) != 0;
+  fe_dense a = {0}, b = {0}, sums = {0};
+  fe_status status = widen(&wide.operands[A], &a);
+  if (status == FE_OK) status = widen(&wide.operands[B], &b);
+  if (status == FE_OK)
+    status = (reads_c ? fe_dense_read : fe_dense_reserve)(c, c, FE_FLOAT32, &sums);
+  wide.operands[C] = sums.tensor;
+  if (status == FE_OK) status = fe_host_gemm(&wide);
+  if (status == FE_OK) fe_dense_write(&sums, c);
+  free(a.scratch);
+  free(b.scratch);
+  free(sums.scratch);
+  return status;
+}
+
 fe_status fe_host_gemm(const fe_job *job) {
   const fe_tensor *a = &job->operands[A], *c = &job->operands[C];
+  if (fe_dtype_widened(job->dtype) == FE_FLOAT32 && c->sizes[1] <= FE_THIN_ROWS &&
+      fe_least(a->sizes[2], c->sizes[2]) >= LEAST_THIN_SIZE) {
+    return multiply_thin(job);
+  }
+  if (fe_dtype_is_half(job->dtype)) return multiply_widened(job);
   if (fe_dtype_is_floating(job->dtype) && (c->sizes[1] == 1 || c->sizes[2] == 1)) {
     return multiply_vector(job);
   }
@@ -116,7 +168,7 @@ fe_status fe_host_gemm(const fe_job *job) {
   if (fe_dtype_is_floating(job->dtype) && is_large && !fe_works_alone) FE_TRY(fe_blas_find(&blas));
   if (!blas || !suits_blas(a) || !suits_blas(&job->operands[B]) || !suits_blas(c) ||
       is_transposed(c)) {
-    return multiply_here(job);
+    return multiply_here(job, NULL);
   }
   call_blas(blas, job);
   return FE_OK;

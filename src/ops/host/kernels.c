@@ -46,7 +46,7 @@ fe_host_kernel fe_host_kernel_for(fe_op op, fe_dtype dtype) {
     case FE_OP_SAMPLE:
       return fe_host_sample;
     case FE_OP_GEMM:
-      return fe_dtype_is_half(dtype) ? NULL : fe_host_gemm;
+      return fe_host_gemm;
     case FE_OP_CONVOLUTION:
     case FE_OP_CONVOLUTION_INPUT_BACKWARD:
     case FE_OP_CONVOLUTION_WEIGHT_BACKWARD:

@@ -6,11 +6,17 @@
 
 #include "base/status.h"
 #include "ops/host/copy.h"
+#include "ops/host/thin.h"
 
 /* A block of `a` stays in the second-level cache, and a strip of `b` in the first. */
 #define BLOCK_ROWS 72
 #define ROW_BYTES 1024
 #define MAX_DEPTH 256
+#define THIN_ROW_BYTES (FE_THIN_BLOCK_COLUMNS * (int64_t)sizeof(float))
+#define SPARE_COLUMNS 16
+_Static_assert(FE_THIN_ROWS *(THIN_ROW_BYTES + SPARE_COLUMNS * sizeof(float)) <=
+                   BLOCK_ROWS * ROW_BYTES,
+               "a thin block's sums fit in another's room");
 /* Multiplications that are worth waking a thread for. */
 #define SHARE_PRODUCTS 1000000
 
@@ -76,7 +82,7 @@ static void store_sums(const plan *p, const fe_places *rows, const fe_places *co
   const bool reads_c = factors && fe_value_real(&factors[1]) != 0;
   const bool is_scaled = reads_c || (factors && fe_value_real(&factors[0]) != 1);
   for (int64_t i = 0; is_scaled && i < rows->count; i++) {
-    _Alignas(64) char old[ROW_BYTES];
+    _Alignas(64) char old[THIN_ROW_BYTES];
     const fe_places row = {rows->walk, rows->first + i, 1};
     if (reads_c) fe_array_load(&product->c.array, &row, columns, old, columns->count);
     p->routines->blend(sums + i * pitch * p->item, reads_c ? old : NULL, factors, columns->count);
@@ -99,13 +105,18 @@ static void multiply_blocks(void *context, int64_t first, int64_t end) {
     const fe_places rows = {&product->c.rows, top, fe_least(BLOCK_ROWS, product->rows - top)};
     const fe_places columns = {&product->c.columns, left,
                                fe_least(p->block_columns, product->columns - left)};
-    const int64_t pitch = fe_padded(columns.count, p->strip);
-    memset(sums, 0, (size_t)(fe_padded(rows.count, FE_PATCH_ROWS) * pitch * p->item));
+    const int64_t pitch = fe_padded(columns.count, p->strip) + SPARE_COLUMNS * product->is_thin;
+    const int64_t height = product->is_thin ? rows.count : fe_padded(rows.count, FE_PATCH_ROWS);
+    memset(sums, 0, (size_t)(height * pitch * p->item));
     if (product->bias) {
       fe_array_load(&product->bias->array, &(fe_places){&product->bias->rows, top, rows.count},
                     &(fe_places){&product->bias->columns, left, columns.count}, sums, pitch);
     }
-    accumulate(p, rows, &columns, sums, pitch);
+    if (product->is_thin) {
+      fe_thin_accumulate(product, &columns, (float *)sums, pitch);
+    } else {
+      accumulate(p, rows, &columns, sums, pitch);
+    }
     store_sums(p, &rows, &columns, sums, pitch);
   }
 }
@@ -115,22 +126,26 @@ static bool multiply(const fe_product *product) {
   const fe_dtype worked = product->c.array.worked;
   plan p = {.product = product, .routines = fe_routines_for(worked), .item = fe_item_bytes(worked)};
   p.strip = p.routines->patch_columns;
-  const int64_t most = ROW_BYTES / p.item, depth = fe_most(product->depth, 1);
+  const int64_t most = (product->is_thin ? THIN_ROW_BYTES : ROW_BYTES) / p.item;
+  const int64_t depth = fe_most(product->depth, 1);
   const int64_t strips = fe_divide_up(product->columns, p.strip);
   const int64_t blocks_down = fe_divide_up(product->rows, BLOCK_ROWS);
   p.block_depth = fe_divide_up(depth, fe_divide_up(depth, most));
   /* Narrower blocks give every thread a share. The order of each sum stays the same. */
+  const int64_t shares = (product->is_thin ? 1 : 4) * (int64_t)fe_thread_count();
   const int64_t wanted =
-      fe_thread_count() > 1 ? fe_divide_up(4 * (int64_t)fe_thread_count(), blocks_down) : 1;
+      fe_thread_count() > 1 && !fe_works_alone ? fe_divide_up(shares, blocks_down) : 1;
   p.block_columns =
       fe_divide_up(strips, fe_most(fe_divide_up(product->columns, most), wanted)) * p.strip;
   p.blocks_across = fe_divide_up(product->columns, p.block_columns);
 
-  void *scratch;
-  if (fe_scratch_allocate(strips * product->depth, p.strip * p.item, &scratch) != FE_OK)
-    return false;
-  p.strips = scratch;
-  fe_parallel(strips, fe_grain_for(depth * p.strip), pack_strips, &p);
+  void *scratch = NULL;
+  if (!product->is_thin) {
+    if (fe_scratch_allocate(strips * product->depth, p.strip * p.item, &scratch) != FE_OK)
+      return false;
+    p.strips = scratch;
+    fe_parallel(strips, fe_grain_for(depth * p.strip), pack_strips, &p);
+  }
   const int64_t products = fe_least(product->rows, BLOCK_ROWS) * p.block_columns * depth;
   fe_parallel(blocks_down * p.blocks_across, fe_divide_up(SHARE_PRODUCTS, products),
               multiply_blocks, &p);

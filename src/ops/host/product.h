@@ -19,6 +19,7 @@ typedef struct fe_product {
   const fe_matrix *bias;    /* May be null. */
   const fe_tensor *factors; /* Alpha and beta, of the worked dtype's kind. Null for 1 and 0. */
   bool packs_a; /* Copy it by blocks, as is needed if it is not plain or its steps are far apart. */
+  bool is_thin; /* Copy neither, as thin.h allows. */
 } fe_product;
 
 fe_status fe_product_run(const fe_product *products);

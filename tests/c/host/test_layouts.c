@@ -154,6 +154,34 @@ DEFINE_TEST(a_convolution_and_its_gradients_span_blocks) {
   }
 }
 
+static void check_thin_product(fe_dtype dtype, int64_t m, int64_t k, int64_t n, bool flips_b) {
+  const fe_tensor a = seeded(dtype, 1, SHAPE(2, m, k)), c = seeded(dtype, 3, SHAPE(2, m, n));
+  const fe_tensor b = flips_b ? transposed(seeded(dtype, 2, SHAPE(2, n, k)), 1, 2)
+                              : seeded(dtype, 2, SHAPE(2, k, n));
+  const double *as = elements(converted(a, FE_FLOAT64)), *bs = elements(converted(b, FE_FLOAT64));
+  const double *old = elements(converted(c, FE_FLOAT64));
+  KERNEL(.op = FE_OP_GEMM, IN(a, b, fe_tensor_real(0.5), fe_tensor_real(-2)), OUT(c));
+  const double *cs = elements(converted(c, FE_FLOAT64));
+  const double rounding = dtype == FE_FLOAT32 ? 0 : dtype == FE_FLOAT16 ? 0x1p-11 : 0x1p-8;
+  for (int64_t place = 0; place < 2 * m * n; place++) {
+    const double *row = as + place / n * k, *column = bs + place / n / m * k * n + place % n;
+    double wanted = -2 * old[place];
+    for (int64_t i = 0; i < k; i++) wanted += 0.5 * row[i] * column[i * n];
+    require(fabs(cs[place] - wanted) < 1e-4 + rounding * fabs(wanted));
+  }
+}
+
+DEFINE_TEST(products_of_a_few_rows_are_rounded_once) {
+  static const int64_t shapes[][3] = {{1, 2051, 65}, {7, 66, 1031}, {16, 69, 67}, {17, 64, 64}};
+  static const fe_dtype dtypes[] = {FE_FLOAT32, FE_FLOAT16, FE_BFLOAT16};
+  for (int isa = -1; next_isa(&isa);) {
+    for (size_t i = 0; i < 2 * COUNT_OF(shapes); i++) {
+      const int64_t *shape = shapes[i / 2];
+      check_thin_product(dtypes[(i + (size_t)isa) % 3], shape[0], shape[1], shape[2], i & 1);
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       KERNEL_TEST(transposing_copies_move_items_of_every_size),
@@ -161,6 +189,7 @@ int main(void) {
       KERNEL_TEST(slices_are_taken_along_across_and_in_pieces),
       KERNEL_TEST(a_long_sort_is_stable_and_top_k_is_its_start),
       KERNEL_TEST(a_convolution_and_its_gradients_span_blocks),
+      KERNEL_TEST(products_of_a_few_rows_are_rounded_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -75,6 +75,17 @@ typedef void (*fe_sweep)(const fe_tile *tile);
 typedef void (*fe_patch)(const void *a, const int64_t *rows, const int64_t *steps, const void *b,
                          int64_t depth, void *sums, int64_t pitch);
 
+#define FE_THIN_COLUMNS 3
+#define FE_THIN_DEPTH 4
+
+/* The few rows of a product's left factor, and their sums. `length` is that of each line of b. */
+typedef struct fe_thin_rows {
+  const float *a;
+  float *sums;
+  int64_t a_pitch, pitch, length;
+  int count;
+} fe_thin_rows;
+
 #define FE_TAP_GRAIN 64
 #define FE_TAP_LANES 16
 
@@ -99,6 +110,9 @@ typedef struct fe_routines {
   void (*match)(const fe_taps *taps, const float *other, float (*totals)[FE_TAP_LANES]);
   void (*move_rows)(const float *from, const int64_t *from_strides, float *to,
                     const int64_t *to_strides, const int64_t *sizes);
+  /* So are these, which take FE_THIN_COLUMNS columns of b, and FE_THIN_DEPTH rows. */
+  void (*dot_columns)(const fe_thin_rows *rows, const float *const *b);
+  void (*weigh_lines)(const fe_thin_rows *rows, const float *const *b);
 } fe_routines;
 
 typedef void (*fe_conversion)(const void *from, void *to, size_t count);

@@ -84,6 +84,7 @@
 #endif
 #if DTYPE == OF_FLOAT32
 #include "ops/host/simd/taps.h"
+#include "ops/host/simd/thin.h"
 #endif
 
 /* clang-format off */
@@ -100,6 +101,8 @@ static const fe_routines TYPED(routines) = {
     .filter = TYPED(filter),
     .match = TYPED(match),
     .move_rows = TYPED(move_rows),
+    .dot_columns = TYPED(dot_columns),
+    .weigh_lines = TYPED(weigh_lines),
 #endif
 };
 /* clang-format on */
