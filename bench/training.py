@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 WARM_UP_TURNS = 2
-TRAINING_TURNS = 3
+TRAINING_TURNS = 7
 TINY_TURNS = 41
 TINY_OPS_PER_TURN = 5000
 PRECISIONS = ["float32", "autocast"]
@@ -204,6 +204,7 @@ TINY = {
     "add": tiny(lambda a, b: a + b),
     "add_": tiny(lambda a, b: a.add_(b)),
     "scale": tiny(lambda a, b: a * 2.0),
+    "tanh": tiny(lambda a, b: a.tanh()),
     "sum": tiny(lambda a, b: a.sum()),
     "matmul": tiny(lambda a, b: a @ b),
     "clone": tiny(lambda a, b: a.clone()),

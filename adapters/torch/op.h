@@ -54,6 +54,9 @@ std::optional<c10::OperatorHandle> find_aten_op(std::string_view name);
 // Runs the op in float32 if its traits and dtypes call for that, and says whether it did.
 bool run_widened(const Op &op, torch::jit::Stack &stack);
 
+// Likewise, if it is a product of a few rows with a large matrix. The op makes its own result.
+bool run_if_thin(const Op &op, torch::jit::Stack &stack);
+
 // Runs the op on rounded copies of its factors.
 void run_in_tf32(const Op &op, torch::jit::Stack &stack);
 

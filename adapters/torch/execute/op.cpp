@@ -166,10 +166,12 @@ torch::jit::Stack Op::compute(HostCall &call, Arguments arguments) const {
   for (size_t i = 0; i < count; i++) host_stack.push_back(to_host(call, i, arguments[i]));
   if (traits & kBlas) drop_unused_factors(handle.schema(), host_stack);
   const bool may_widen = traits & (kWidens | kWidensComplex | kWidensIfRefused);
+  const bool may_be_thin = traits & (kProduct | kAddedProduct) && traits & kHasResults &&
+                           host_keys == c10::DispatchKeySet(c10::DispatchKey::CPU);
   if (rounds_factors) {
     run_in_tf32(*this, host_stack);
-  } else if (!may_widen || !run_widened(*this, host_stack)) {
-    run(host_stack);
+  } else if (!may_be_thin || !run_if_thin(*this, host_stack)) {
+    if (!may_widen || !run_widened(*this, host_stack)) run(host_stack);
   }
   if (fallback && (has_elements(arguments) || has_elements(host_stack))) {
     fallback->require_allowed();

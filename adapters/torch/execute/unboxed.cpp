@@ -1,5 +1,7 @@
 // Kernels for the signatures that small ops have. Boxing would add a third to such an op's time.
+#include "few_elements.h"
 #include "host.h"
+#include "host_ops.h"
 #include "tf32.h"
 
 namespace ferrule {
@@ -20,8 +22,10 @@ struct Survey {
     } else {
       is_ordinary &= impl.is_cpu() && impl.dim() == 0 && !is_written && !(traits & kOneDevice);
     }
-    // Other dtypes are widened, or refused.
-    if (traits & kBlas) is_ordinary &= impl.dtype() == at::kFloat || impl.dtype() == at::kDouble;
+    if (!(traits & kBlas)) return;
+    // Other dtypes are widened, or refused. A larger product may be thin.
+    is_ordinary &= impl.dtype() == at::kFloat || impl.dtype() == at::kDouble;
+    is_ordinary &= impl.numel() < host_ops::kThinElements;
   }
 
   void add(const auto &, bool) {}
@@ -46,6 +50,13 @@ const Value &lend(HostCall &, const Value &value) {
   return value;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the call.
 }
 
+// The second operand of a call that `few_elements` might take, or null.
+const at::Tensor *unscaled_operand(const auto &...) { return nullptr; }
+const at::Tensor *unscaled_operand(const at::Tensor &other) { return &other; }
+const at::Tensor *unscaled_operand(const at::Tensor &other, const at::Scalar &alpha) {
+  return alpha.isIntegral(false) && alpha.equal(1) ? &other : nullptr;
+}
+
 // `Self` is `at::Tensor &` for an op that works in place.
 template <typename Self, typename... Rest>
 class Unboxed final : public c10::OperatorKernel {
@@ -53,7 +64,10 @@ class Unboxed final : public c10::OperatorKernel {
   using Result = std::conditional_t<kIsInPlace, at::Tensor &, at::Tensor>;
 
  public:
-  explicit Unboxed(const Op &op) : op_(op), typed_(op.handle.typed<Result(Self, Rest...)>()) {}
+  explicit Unboxed(const Op &op)
+      : op_(op),
+        typed_(op.handle.typed<Result(Self, Rest...)>()),
+        arithmetic_(few_elements::arithmetic_of(op.handle.operator_name().name)) {}
 
   Result operator()(Self self, Rest... rest) {
     Survey survey{op_.traits};
@@ -72,6 +86,15 @@ class Unboxed final : public c10::OperatorKernel {
     if (C10_UNLIKELY(!survey.is_ordinary || survey.index < 0 || capturing_graph(survey.index)))
       return call_boxed(self, rest...);
     HostCall call(survey.index);
+    const at::Tensor *other = unscaled_operand(rest...);
+    if (other && arithmetic_ != few_elements::Arithmetic::kNone) {
+      if constexpr (kIsInPlace) {
+        if (few_elements::update(call, arithmetic_, self, *other)) return self;
+      } else {
+        at::Tensor result = few_elements::compute(call, arithmetic_, self, *other);
+        if (result.defined()) return result;
+      }
+    }
     at::Tensor &alias = call.alias(self, kIsInPlace ? Access::kWrite : Access::kRead);
     if constexpr (kIsInPlace) {
       run(alias, lend(call, rest)...);
@@ -108,6 +131,7 @@ class Unboxed final : public c10::OperatorKernel {
 
   const Op &op_;
   c10::TypedOperatorHandle<Result(Self, Rest...)> typed_;
+  few_elements::Arithmetic arithmetic_;
 };
 
 template <typename... Arguments>

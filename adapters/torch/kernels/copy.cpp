@@ -3,6 +3,7 @@
 #include <ATen/ops/copy_ops.h>
 #include <ATen/ops/empty_like.h>
 
+#include "few_elements.h"
 #include "kernels.h"
 #include "translated.h"
 
@@ -106,6 +107,7 @@ at::Tensor &copy(at::Tensor &dst, const at::Tensor &src, bool is_non_blocking) {
     check(fe_stream_synchronize(current_stream(src.device().index())));
   }
   HostCall call(index);
+  if (is_local && few_elements::copy(call, dst, src)) return dst;
   std::optional<Fallback> fallback;
   if (call.is_staged() && is_local && dst.numel()) fallback.emplace("aten::copy_");
   at::Tensor &host_dst = call.alias(dst, Access::kOverwrite);

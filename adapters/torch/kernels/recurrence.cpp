@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "host_ops.h"
 #include "precision.h"
 #include "tf32.h"
 
@@ -111,6 +112,15 @@ class Reserve {
 Tensor sigmoid_slope(const Tensor &y) { return (1 - y).mul_(y); }
 Tensor tanh_slope(const Tensor &y) { return 1 - y * y; }
 
+// One step's product, added to `addend` if there is one.
+Tensor step_product(const Tensor &left, const Tensor &right, const Tensor &addend = {}) {
+  if (!left.is_cpu() || !host_ops::is_thin_product(left, right))
+    return addend.defined() ? addend.addmm(left, right) : left.mm(right);
+  const Tensor product = left.new_empty({left.size(0), right.size(1)});
+  host_ops::multiply_thin(product, left, right, addend);
+  return product;
+}
+
 struct Step {
   int64_t start, batch;
 
@@ -144,13 +154,15 @@ class Pass {
     for (const Step &step : steps_) {
       const Tensor now = step.of(gates), state = step.live(hidden);
       if (is_gru) {
-        advance_gru(now, state_bias.addmm(factor(state), recurrent), state, step.of(memory));
+        advance_gru(now, step_product(factor(state), recurrent, state_bias), state,
+                    step.of(memory));
       } else if (network_.cell == Cell::kLstm) {
-        const Tensor emitted = advance_lstm(now.addmm_(factor(state), recurrent), step.live(cell));
+        const Tensor emitted =
+            advance_lstm(now.add_(step_product(factor(state), recurrent)), step.live(cell));
         state.copy_(network_.is_projected() ? factor(emitted).mm(projection) : emitted);
         step.of(memory).copy_(step.live(cell));
       } else {
-        now.addmm_(factor(state), recurrent);
+        now.add_(step_product(factor(state), recurrent));
         state.copy_(network_.cell == Cell::kTanh ? now.tanh_() : now.relu_());
       }
       step.of(outputs).copy_(state);
@@ -212,7 +224,9 @@ class Pass {
   // A BLAS multiplies a few rows twice as fast by a matrix that is not transposed.
   Tensor for_each_step(const Tensor &matrix) const {
     constexpr size_t kStepsThatRepayACopy = 16;
-    return matrix.is_cpu() && steps_.size() >= kStepsThatRepayACopy ? matrix.contiguous() : matrix;
+    const bool repays = matrix.is_cpu() && steps_.size() >= kStepsThatRepayACopy &&
+                        run_.batch_sizes[0] > host_ops::kThinRows;
+    return repays ? matrix.contiguous() : matrix;
   }
 
   // Gates stand in the order input, forget, candidate, output.
@@ -253,7 +267,7 @@ class Pass {
     const Tensor recurrent = factor(weight(kStateWeight));
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
       const Tensor flow = step->of(flows).mul_(step->live(grad).add_(step->of(outputs_grad)));
-      step->live(grad).copy_(factor(flow).mm(recurrent));
+      step->live(grad).copy_(step_product(factor(flow), recurrent));
     }
     return {flows, flows};
   }
@@ -270,7 +284,7 @@ class Pass {
       const Tensor live = step->live(grad).add_(step->of(outputs_grad)), flow = step->of(recalled);
       flow.view({step->batch, 3, width()}).mul_(live.unsqueeze(1));
       step->of(slope).mul_(live);
-      live.mul_(step->of(keep)).addmm_(factor(flow), recurrent);
+      live.mul_(step->of(keep)).add_(step_product(factor(flow), recurrent));
     }
     return {at::cat({gate(recalled, 0, 2), slope}, 1), recalled};
   }
@@ -296,7 +310,7 @@ class Pass {
       gate(flow, 0, 3).view({step->batch, 3, width()}).mul_(cell.unsqueeze(1));
       gate(flow, 3).mul_(emitted);
       cell.mul_(step->of(keep));
-      live.copy_(factor(flow).mm(recurrent));
+      live.copy_(step_product(factor(flow), recurrent));
     }
     if (is_projected && weights_grad.defined()) {
       part_of(weights_grad, kProjection)

@@ -51,6 +51,7 @@ _UNITS = {
             "plan/devices",
             "plan/plan",
             "execute/arithmetic",
+            "execute/few_elements",
             "execute/host*",
             "execute/op",
             "execute/scans",
