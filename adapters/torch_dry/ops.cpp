@@ -179,6 +179,8 @@ void Call::set_rules() {
     }
     return;
   }
+  // Within a factorisation that asks for a size, the check of its status reads no size.
+  if (op_.rule.flags & Rule::kReportsStatus) rules.is_size = false;
   if (op_.rule.flags & Rule::kOverwrites) {
     const at::Tensor &target = arguments_[0].toTensor();
     rules.largest_kept_bytes = largest_kept_bytes(target);

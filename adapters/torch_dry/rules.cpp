@@ -84,6 +84,12 @@ int64_t find_equal(Values, Values computed) { return computed.empty() || compute
 // For a long row, `mode` reads back counts and places, and asserts that its search has succeeded.
 int64_t find_at_once(Values, Values) { return 1; }
 
+// For a Hermitian matrix, `ldl_factor` reads back how many columns are done until all are.
+int64_t count_columns(Values arguments, Values) {
+  const at::Tensor &matrices = arguments[0].toTensor();
+  return matrices.dim() ? matrices.size(-1) : 0;
+}
+
 int64_t count_entries(Values arguments, Values) { return arguments[0].toTensor()._nnz(); }
 
 }  // namespace
@@ -139,6 +145,7 @@ Rule rule_for(std::string_view name) {
   };
   if (!name.starts_with("aten::")) return {};
   name.remove_prefix(std::string_view("aten::").size());
+  if (name == "linalg_ldl_factor_ex") return {.flags = Rule::kReportsStatus, .size = count_columns};
   if (name.find("linalg_") <= 1) return {Rule::kReportsStatus};
   const auto found = rules.find(name);
   return found == rules.end() ? Rule{} : found->second;

@@ -112,6 +112,12 @@ def test_unknown_shapes_are_the_largest_possible():
     assert x.nonzero().shape == (35, 2) and x.unique(dim=0).shape == (5, 7)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_a_factorisation_that_reads_its_progress_ends_well(dtype):
+    matrices = unknown(2, 300, 300).to(dtype)
+    assert not torch.linalg.ldl_factor_ex(matrices, hermitian=True, check_errors=True).info.any()
+
+
 def test_a_scaler_finds_no_overflow():
     model = nn.Linear(8, 8).cuda()
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
