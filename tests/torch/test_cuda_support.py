@@ -723,3 +723,13 @@ def test_cuda_extensions(tmp_path):
         cpp_extension.load("kernels", "kernels.cu", build_directory=str(tmp_path))
     with needs_nvidia():
         cpp_extension.load_inline("kernels", "", "void f() {}", build_directory=str(tmp_path))
+
+
+@pytest.mark.parametrize("order", [(3, 0, 1, 2), (0, 3, 1, 2)])
+def test_one_sample_is_pooled_in_three_dimensions_however_it_lies(order):
+    def pooled(x):
+        y = torch.max_pool3d(x.requires_grad_(), 2)
+        return y.cpu(), torch.autograd.grad(y, x, y)[0].cpu()
+
+    x = torch.randn(4, 6, 8, 4).permute(order)
+    torch.testing.assert_close(pooled(x.cuda()), pooled(x.contiguous()))

@@ -4,6 +4,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/abs_cpu_dispatch.h>
 #include <ATen/ops/histc_cpu_dispatch.h>
+#include <ATen/ops/max_pool3d_with_indices_backward_cpu_dispatch.h>
+#include <ATen/ops/max_pool3d_with_indices_cpu_dispatch.h>
 #include <ATen/ops/median_cpu_dispatch.h>
 #include <ATen/ops/nanmedian_cpu_dispatch.h>
 #include <ATen/ops/repeat_interleave_cpu_dispatch.h>
@@ -49,11 +51,30 @@ std::tuple<Tensor, Tensor> median_out(const Tensor &input, int64_t dim, bool kee
   return kOnHost(values, indices, is_expanded ? input.contiguous() : input, dim, keeps_dim);
 }
 
+// The CPU takes one sample for a batch of images, and refuses it if those seem channels-last.
+Tensor poolable(const Tensor &input) { return input.dim() == 4 ? input.contiguous() : input; }
+
+std::tuple<Tensor, Tensor> pool_3d(const Tensor &input, at::IntArrayRef sizes,
+                                   at::IntArrayRef strides, at::IntArrayRef padding,
+                                   at::IntArrayRef dilation, bool rounds_up) {
+  return at::cpu::max_pool3d_with_indices(poolable(input), sizes, strides, padding, dilation,
+                                          rounds_up);
+}
+
+Tensor pool_3d_backward(const Tensor &grad, const Tensor &input, at::IntArrayRef sizes,
+                        at::IntArrayRef strides, at::IntArrayRef padding, at::IntArrayRef dilation,
+                        bool rounds_up, const Tensor &indices) {
+  return at::cpu::max_pool3d_with_indices_backward(grad, poolable(input), sizes, strides, padding,
+                                                   dilation, rounds_up, indices);
+}
+
 const KernelSet kernels([](Registrar &add) {
   add.host("repeat_interleave.Tensor", TORCH_FN(repeat_indices));
   add.host("abs.out", TORCH_FN(abs_out), 0);
   add.host("median.dim_values", TORCH_FN(median_out<at::cpu::median_out>));
   add.host("nanmedian.dim_values", TORCH_FN(median_out<at::cpu::nanmedian_out>));
+  add.host("max_pool3d_with_indices", TORCH_FN(pool_3d));
+  add.host("max_pool3d_with_indices_backward", TORCH_FN(pool_3d_backward));
   add.host("trace", TORCH_FN(trace));
   add.host("histc", TORCH_FN(histc));
   add.out_form("histc.out", "histc");

@@ -11,14 +11,22 @@ using at::Tensor;
 void row_major(Arguments, size_t, Layout &layout) { layout.restride(MemoryFormat::Contiguous); }
 
 // Four dimensions are one sample, and not a batch of images.
+Tensor as_batch(const Tensor &tensor) { return tensor.dim() == 4 ? tensor.unsqueeze(0) : tensor; }
+
 MemoryFormat format_3d(const Tensor &tensor) {
-  return tensor.dim() == 5 ? tensor.suggest_memory_format() : MemoryFormat::Contiguous;
+  if (tensor.dim() == 5) return tensor.suggest_memory_format();
+  const bool is_last =
+      !tensor.is_contiguous() && as_batch(tensor).is_contiguous(MemoryFormat::ChannelsLast3d);
+  return is_last ? MemoryFormat::ChannelsLast3d : MemoryFormat::Contiguous;
 }
 
 // Values and indices alike.
 template <size_t kModel>
 void pooled_3d(Arguments arguments, size_t, Layout &layout) {
-  layout.restride(format_3d(arguments[kModel].toTensor()));
+  const MemoryFormat format = format_3d(arguments[kModel].toTensor());
+  const at::DimVector sizes = layout.sizes;
+  if (sizes.size() == 5 || format == MemoryFormat::Contiguous) return layout.restride(format);
+  layout.restride({1, sizes[2] * sizes[3] * sizes[0], sizes[3] * sizes[0], sizes[0]});
 }
 
 // The kernel has a form for channels-last, which it takes if the first of these arguments is that.
@@ -31,7 +39,8 @@ void pool_2d(Arguments arguments, Plan &plan) {
 template <size_t kModel, size_t... kCopied>
 void pool_3d(Arguments arguments, Plan &plan) {
   plan.add_results();
-  copies<kCopied...>(arguments, plan, format_3d(arguments[kModel].toTensor()));
+  const MemoryFormat format = format_3d(arguments[kModel].toTensor());
+  const std::array held{contiguous(plan, as_batch(arguments[kCopied].toTensor()), format)...};
 }
 
 void adaptive_average(Arguments arguments, Plan &plan) {
