@@ -39,6 +39,8 @@ PYTEST = OMP_NUM_THREADS=1 FERRULE_CUDA_PYTHON=$(abspath $(CUDA_VENV))/bin/pytho
 # The slowest files are not repeated on PyTorch's CUDA build.
 CUDA_BUILD_TESTS ?= tests/cuda tests/dry tests/torch \
   tests/docs/test_examples.py::test_example_of_a_dry_run \
+  --ignore tests/cuda/test_opencl_compilers.py \
+  --deselect 'tests/torch/test_cudnn.py::test_values_on_a_card_with_tf32[opencl]' \
   $(foreach name,compile corruption debugging distributed examples faults frameworks interrupts \
     npu numerics op_layer opinfo other_drivers races random_published report sharing steps \
     substitutes views_in_c,\
