@@ -74,7 +74,7 @@ const KernelSet kernels([](Registrar &add) {
   add.host("median.dim_values", TORCH_FN(median_out<at::cpu::median_out>));
   add.host("nanmedian.dim_values", TORCH_FN(median_out<at::cpu::nanmedian_out>));
   add.host("max_pool3d_with_indices", TORCH_FN(pool_3d));
-  add.host("max_pool3d_with_indices_backward", TORCH_FN(pool_3d_backward));
+  add.host("max_pool3d_with_indices_backward", TORCH_FN(pool_3d_backward), kOneDevice | kWidens);
   add.host("trace", TORCH_FN(trace));
   add.host("histc", TORCH_FN(histc));
   add.out_form("histc.out", "histc");
