@@ -249,16 +249,27 @@ class Side:
 
 
 def race(
-    stock: Side, ours: Side, name: str, turns: int, warm_up_turns: int = WARM_UP_TURNS
+    stock: Side,
+    ours: Side,
+    name: str,
+    turns: int,
+    warm_up_turns: int = WARM_UP_TURNS,
+    stock_name: str | None = None,
 ) -> tuple[float, float, float]:
     """Each side's median time, and the median of the ratios of neighbouring turns."""
-    pairs = [(stock.turn(name), ours.turn(name)) for _ in range(warm_up_turns + turns)]
+    stock_name = stock_name or name
+    pairs = [(stock.turn(stock_name), ours.turn(name)) for _ in range(warm_up_turns + turns)]
     del pairs[:warm_up_turns]
     stock_time, our_time = map(statistics.median, zip(*pairs, strict=True))
     return stock_time, our_time, statistics.median(b / a for a, b in pairs)
 
 
 def race_training(names: list[str], precisions: list[str], turns: int) -> None:
+    import torch
+
+    has_bfloat16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    if "autocast" in precisions and not has_bfloat16:
+        print("Stock PyTorch has no fast bfloat16 on this CPU, so autocast races its float32.")
     heads = "".join(f"{precision:>10}{'Ferrule':>10}{'ratio':>7}" for precision in precisions)
     print(f"{'':15}{heads}   peak resident memory", flush=True)
     ratios: dict[str, list[float]] = {precision: [] for precision in precisions}
@@ -270,7 +281,9 @@ def race_training(names: list[str], precisions: list[str], turns: int) -> None:
                 workload = name if precision == "float32" else f"{name} {precision}"
                 # The very first step has no optimizer state to share memory with.
                 warm_up_turns = WARM_UP_TURNS if precision == precisions[0] else 1
-                stock_time, our_time, ratio = race(stock, ours, workload, turns, warm_up_turns)
+                stock_time, our_time, ratio = race(
+                    stock, ours, workload, turns, warm_up_turns, None if has_bfloat16 else name
+                )
                 ratios[precision].append(ratio)
                 row += f"{stock_time:8.2f} s{our_time:8.2f} s{ratio:7.2f}"
         print(
