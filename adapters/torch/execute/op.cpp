@@ -170,8 +170,9 @@ torch::jit::Stack Op::compute(HostCall &call, Arguments arguments) const {
                            host_keys == c10::DispatchKeySet(c10::DispatchKey::CPU);
   if (rounds_factors) {
     run_in_tf32(*this, host_stack);
-  } else if (!may_be_thin || !run_if_thin(*this, host_stack)) {
-    if (!may_widen || !run_widened(*this, host_stack)) run(host_stack);
+  } else if (!(may_be_thin && run_if_thin(*this, host_stack)) &&
+             !(may_widen && run_widened(*this, host_stack))) {
+    run(host_stack);
   }
   if (fallback && (has_elements(arguments) || has_elements(host_stack))) {
     fallback->require_allowed();

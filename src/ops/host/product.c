@@ -13,9 +13,9 @@
 #define ROW_BYTES 1024
 #define MAX_DEPTH 256
 #define THIN_ROW_BYTES (FE_THIN_BLOCK_COLUMNS * (int64_t)sizeof(float))
-#define SPARE_COLUMNS 16
-_Static_assert(FE_THIN_ROWS *(THIN_ROW_BYTES + SPARE_COLUMNS * sizeof(float)) <=
-                   BLOCK_ROWS * ROW_BYTES,
+#define SPARE_COLUMNS ((int64_t)16) /* After a thin block's, for FE_THIN_COLUMNS. */
+_Static_assert((THIN_ROW_BYTES + SPARE_COLUMNS * sizeof(float)) * FE_THIN_ROWS / BLOCK_ROWS <
+                   ROW_BYTES,
                "a thin block's sums fit in another's room");
 /* Multiplications that are worth waking a thread for. */
 #define SHARE_PRODUCTS 1000000
