@@ -114,6 +114,8 @@ def test_unknown_shapes_are_the_largest_possible():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
 def test_a_factorisation_that_reads_its_progress_ends_well(dtype):
+    if dtype.is_complex and torch.__version__ < "2.16":
+        pytest.skip("older releases may call MAGMA, whose use of cuBLAS has no stand-ins")
     matrices = unknown(2, 300, 300).to(dtype)
     assert not torch.linalg.ldl_factor_ex(matrices, hermitian=True, check_errors=True).info.any()
 
