@@ -19,15 +19,15 @@ fe_tensor operand(const at::Tensor &tensor);
 void run(fe_op op, c10::ArrayRef<fe_tensor> inputs, c10::ArrayRef<fe_tensor> outputs,
          uint32_t dims = 0, const fe_window *window = nullptr, uint32_t flags = 0);
 
-// A thin product's left factor has at most so many rows, and its right at least so many elements.
-constexpr int64_t kThinRows = 16, kThinElements = 65536;
+// The least that a thin product's right factor has.
+constexpr int64_t kThinElements = 65536;
 
 // Whether `multiply_thin` can take these factors, and is quicker than the CPU's kernel.
 bool is_thin_product(const at::Tensor &left, const at::Tensor &right);
 
-// result = beta addend + alpha left right, for a contiguous result. The addend is optional.
-void multiply_thin(const at::Tensor &result, const at::Tensor &left, const at::Tensor &right,
-                   const at::Tensor &addend = {}, float beta = 1, float alpha = 1);
+// beta addend + alpha left right. The addend is optional.
+at::Tensor multiply_thin(const at::Tensor &left, const at::Tensor &right,
+                         const at::Tensor &addend = {}, float beta = 1, float alpha = 1);
 
 // The grain for items that each have this many elements.
 inline int64_t grain_for(int64_t elements) {

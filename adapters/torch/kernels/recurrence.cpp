@@ -114,11 +114,9 @@ Tensor tanh_slope(const Tensor &y) { return 1 - y * y; }
 
 // One step's product, added to `addend` if there is one.
 Tensor step_product(const Tensor &left, const Tensor &right, const Tensor &addend = {}) {
-  if (!left.is_cpu() || !host_ops::is_thin_product(left, right))
-    return addend.defined() ? addend.addmm(left, right) : left.mm(right);
-  const Tensor product = left.new_empty({left.size(0), right.size(1)});
-  host_ops::multiply_thin(product, left, right, addend);
-  return product;
+  if (left.is_cpu() && host_ops::is_thin_product(left, right))
+    return host_ops::multiply_thin(left, right, addend);
+  return addend.defined() ? addend.addmm(left, right) : left.mm(right);
 }
 
 struct Step {
@@ -149,7 +147,7 @@ class Pass {
     const Tensor gates =
         (is_gru ? bias : bias + state_bias).addmm(factor(inputs), factor(weight(kInputWeight)).t());
     const Tensor memory = gates.new_empty({network_.gate_count > 1 ? gates.size(0) : 0, width()});
-    const Tensor recurrent = for_each_step(factor(weight(kStateWeight)).t());
+    const Tensor recurrent = for_each_step(hidden, factor(weight(kStateWeight)).t());
     const Tensor projection = factor(weight(kProjection)).t();
     for (const Step &step : steps_) {
       const Tensor now = step.of(gates), state = step.live(hidden);
@@ -222,10 +220,10 @@ class Pass {
   }
 
   // A BLAS multiplies a few rows twice as fast by a matrix that is not transposed.
-  Tensor for_each_step(const Tensor &matrix) const {
+  Tensor for_each_step(const Tensor &state, const Tensor &matrix) const {
     constexpr size_t kStepsThatRepayACopy = 16;
     const bool repays = matrix.is_cpu() && steps_.size() >= kStepsThatRepayACopy &&
-                        run_.batch_sizes[0] > host_ops::kThinRows;
+                        !host_ops::is_thin_product(state, matrix);
     return repays ? matrix.contiguous() : matrix;
   }
 
